@@ -1,0 +1,6 @@
+//! A file for each command.
+
+pub(crate) mod doctor;
+pub(crate) mod policy;
+pub(crate) mod run;
+pub(crate) mod trust;

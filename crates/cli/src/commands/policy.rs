@@ -1,0 +1,104 @@
+//! `caisson policy`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use caisson_policy::{Key, Layer, LayerName};
+use caisson_supervisor::{Entry, Error, Policy, Workspace};
+use serde_json::{Value, json};
+
+use crate::grants::Grants;
+use crate::render;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Arguments {
+    /// List the rules in force here, each with the layer that it came from
+    Show {
+        #[command(flatten)]
+        grants: Grants,
+        /// Print them as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make every check that a run would, short of reading secrets
+    Check {
+        /// The same as --policy FILE
+        #[arg(conflicts_with = "policy")]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        grants: Grants,
+    },
+    /// Print the JSON schema of a policy file
+    Schema,
+}
+
+pub(crate) fn execute(arguments: Arguments) -> Result<ExitCode, Error> {
+    let text = match arguments {
+        Arguments::Show { grants, json } => {
+            let (file, flags) = grants.split();
+            let policy = Workspace::current()?.policy(file.as_deref(), &flags)?;
+            if json { render::json(&to_json(&policy)) } else { to_text(&policy) }
+        }
+        Arguments::Check { file, grants } => {
+            let (named, flags) = grants.split();
+            let notices = Workspace::current()?.check(file.or(named).as_deref(), &flags)?;
+            notices.iter().filter_map(render::event).for_each(|line| render::say(&line));
+            "The policy is valid.\n".to_owned()
+        }
+        Arguments::Schema => render::json(&caisson_policy::schema()),
+    };
+    Ok(render::print(&text, ExitCode::SUCCESS))
+}
+
+fn to_text(policy: &Policy) -> String {
+    // The built-in variables would push the user's own rules off the screen.
+    let is_routine = |entry: &Entry| entry.key == Key::Pass && entry.origin.layer == LayerName::Defaults;
+    let (routine, rules): (Vec<_>, Vec<_>) = policy.rules.entries().into_iter().partition(is_routine);
+    let names: Vec<&str> = routine.iter().map(|entry| entry.value.as_str()).collect();
+    let names: String = names.chunks(6).map(|line| format!("  {}\n", line.join(" "))).collect();
+    let mut sections = vec![render::rules("", &rules), format!("env.pass, built-in:\n{names}")];
+    if let Some(ceiling) = &policy.ceiling {
+        sections.push(format!(
+            "The ceiling, which bounds each key that it lists:\n{}",
+            render::rules("  ", &bounds(ceiling))
+        ));
+    }
+    if !policy.withheld.is_empty() {
+        sections
+            .push(format!("Not in force until `caisson trust`:\n{}", render::rules("  ", &policy.withheld)));
+    }
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+fn to_json(policy: &Policy) -> Value {
+    let entry = |Entry { key, value, origin }: &Entry| {
+        let (file, line) = origin.place.as_ref().map(|place| (&*place.file, place.line())).unzip();
+        json!({ "key": key.to_string(), "value": value, "layer": origin.layer.to_string(), "file": file, "line": line })
+    };
+    let list = |entries: &[Entry]| entries.iter().map(entry).collect::<Vec<_>>();
+    json!({
+        "rules": list(&policy.rules.entries()),
+        "ceiling": policy.ceiling.as_ref().map(|ceiling| list(&bounds(ceiling))),
+        "withheld": list(&policy.withheld),
+    })
+}
+
+/// A ceiling's entries, and an entry for each of its empty lists, which allow nothing.
+fn bounds(ceiling: &Layer) -> Vec<Entry> {
+    let mut entries = ceiling.entries();
+    let is_bound = |key: &&Key| !matches!(key, Key::Deny | Key::Set);
+    let empty: Vec<Key> = ceiling
+        .stated
+        .iter()
+        .filter(is_bound)
+        .filter(|key| entries.iter().all(|it| it.key != **key))
+        .copied()
+        .collect();
+    entries.extend(empty.into_iter().map(|key| Entry {
+        key,
+        value: "(nothing)".to_owned(),
+        origin: LayerName::Ceiling.into(),
+    }));
+    entries
+}

@@ -1,0 +1,104 @@
+//! `caisson run`.
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+use std::sync::mpsc;
+
+use caisson_supervisor::{Command, Error, Screen};
+use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
+
+use crate::grants::Grants;
+use crate::render;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    grants: Grants,
+    /// Name the run in its record
+    #[arg(long)]
+    name: Option<String>,
+    /// How the boundary is enforced
+    #[arg(long, value_name = "NAME", default_value = "namespaces")]
+    backend: Backend,
+    /// Print the plan and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print no denials or notices
+    #[arg(long, short)]
+    quiet: bool,
+    /// The command and its arguments, which are never read as options
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Backend {
+    Namespaces,
+}
+
+pub(crate) fn execute(arguments: Arguments) -> Result<ExitCode, Error> {
+    let Arguments { grants, name, backend: Backend::Namespaces, dry_run, quiet, command: words } = arguments;
+    // The environment may hold secrets that no policy names, and this process ends by the command's signal.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(|error| Error::Supervise(error.into()))?;
+    let mut words = words.into_iter();
+    let mut command = Command::new(words.next().unwrap_or_default());
+    let (policy_file, flags) = grants.split();
+    command.args(words).flags(flags).foreground(true);
+    if let Some(file) = policy_file {
+        command.policy_file(file);
+    }
+    if let Some(name) = name {
+        command.name(name);
+    }
+    if dry_run { print_plan(&command, quiet) } else { run(&mut command, quiet).map(exit_as) }
+}
+
+fn print_plan(command: &Command, quiet: bool) -> Result<ExitCode, Error> {
+    let prepared = command.prepare()?;
+    prepared
+        .notices()
+        .iter()
+        .filter(|_| !quiet)
+        .filter_map(render::event)
+        .for_each(|line| render::say(&line));
+    let section = |(heading, lines): (&str, Vec<(String, String)>)| match lines.is_empty() {
+        true => format!("{heading}\n  nothing\n"),
+        false => format!(
+            "{heading}\n{}",
+            render::table("  ", lines.into_iter().map(Into::into).collect::<Vec<[String; 2]>>())
+        ),
+    };
+    Ok(render::print(&prepared.describe().into_iter().map(section).collect::<String>(), ExitCode::SUCCESS))
+}
+
+fn run(command: &mut Command, quiet: bool) -> Result<ExitStatus, Error> {
+    let (hold_back, held_back) = mpsc::channel();
+    let shares_the_screen = std::io::stderr().is_terminal();
+    command.on_event(move |event, screen| match render::event(event).filter(|_| !quiet) {
+        Some(line) if shares_the_screen && screen == Screen::Held => drop(hold_back.send(line)),
+        Some(line) => render::say(&line),
+        None => {}
+    });
+    let run = command.spawn()?;
+    // The gateway needs two descriptors for each connection. The command keeps the limit that it had.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let outcome = run.wait();
+
+    let summary: Vec<String> = held_back.try_iter().collect();
+    if !summary.is_empty() {
+        render::say("while the program had the screen:");
+        summary.iter().for_each(|line| render::say(line));
+    }
+    outcome
+}
+
+fn exit_as(status: ExitStatus) -> ExitCode {
+    if let Some(signal) = status.signal() {
+        caisson_sys::signal::raise_default(signal);
+    }
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    ExitCode::from(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(crate::REFUSED))
+}

@@ -1,0 +1,56 @@
+//! The flags that make the last layer of policy.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use caisson_supervisor::Flags;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Grants {
+    /// Reach HOST[:PORT]; no port means 443 and 80
+    #[arg(long, value_name = "RULE")]
+    allow: Vec<String>,
+    /// Never reach HOST[:PORT], whatever allows it
+    #[arg(long, value_name = "RULE")]
+    deny: Vec<String>,
+    /// Let an allowed name resolve to a private or loopback address
+    #[arg(long, value_name = "HOST")]
+    private: Vec<String>,
+    /// Read a path outside the project
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Read and write a path outside the project
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Use a device, such as /dev/dri
+    #[arg(long, value_name = "PATH")]
+    device: Vec<PathBuf>,
+    /// Pass a variable in, or set one
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Allow these hosts; NAME is a placeholder inside, and real only on the way to them
+    #[arg(long, value_name = "NAME@HOST[,HOST]")]
+    secret: Vec<String>,
+    /// Apply a profile; a known agent's is chosen from its name
+    #[arg(long, value_name = "NAME")]
+    profile: Vec<String>,
+    /// Apply a policy file
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+}
+
+impl Grants {
+    pub(crate) fn split(self) -> (Option<PathBuf>, Flags) {
+        let mut flags = Flags::default();
+        flags.allow = self.allow;
+        flags.deny = self.deny;
+        flags.private = self.private;
+        flags.read = self.read;
+        flags.write = self.write;
+        flags.device = self.device;
+        flags.env = self.env;
+        flags.secret = self.secret;
+        flags.profile = self.profile;
+        (self.policy, flags)
+    }
+}

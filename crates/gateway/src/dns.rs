@@ -1,0 +1,151 @@
+//! The run's name server. It answers from the policy alone and never asks anybody else.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use caisson_journal::Event;
+use caisson_policy::{Host, Name, NameError};
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, Question, RCODE, ResourceRecord, TYPE};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
+
+use crate::context::Context;
+
+const TTL_SECONDS: u32 = 300;
+const MAX_DATAGRAM: usize = 1232;
+
+pub(crate) async fn serve_datagrams(context: Arc<Context>, socket: UdpSocket) {
+    let mut query = [0; MAX_DATAGRAM];
+    loop {
+        if let Ok((length, client)) = socket.recv_from(&mut query).await
+            && let Some(reply) = answer(&context, &query[..length])
+        {
+            let _ = socket.send_to(&reply, client).await;
+        }
+    }
+}
+
+pub(crate) async fn serve_stream(context: Arc<Context>, mut client: TcpStream) -> io::Result<()> {
+    loop {
+        let mut query = vec![0; client.read_u16().await?.into()];
+        client.read_exact(&mut query).await?;
+        let reply = answer(&context, &query).ok_or(io::ErrorKind::InvalidData)?;
+        client.write_all(&[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).await?;
+    }
+}
+
+fn answer(context: &Context, query: &[u8]) -> Option<Vec<u8>> {
+    let query = Packet::parse(query).ok().filter(|packet| !packet.has_flags(PacketFlag::RESPONSE))?;
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(
+        PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE | PacketFlag::AUTHORITATIVE_ANSWER,
+    );
+    match &query.questions[..] {
+        [question] if query.opcode() == OPCODE::StandardQuery => {
+            match resolve(context, question) {
+                Ok(address) if question.qtype == QTYPE::TYPE(TYPE::A) => {
+                    let data = RData::A(address.into());
+                    reply.answers.push(ResourceRecord::new(
+                        question.qname.clone(),
+                        CLASS::IN,
+                        TTL_SECONDS,
+                        data,
+                    ));
+                }
+                // The name exists, and has no record of any other type.
+                Ok(_) => {}
+                Err(code) => *reply.rcode_mut() = code,
+            }
+            reply.questions.push(question.clone());
+        }
+        _ => *reply.rcode_mut() = RCODE::NotImplemented,
+    }
+    reply.build_bytes_vec_compressed().ok()
+}
+
+fn resolve(context: &Context, question: &Question<'_>) -> Result<Ipv4Addr, RCODE> {
+    let labels: Vec<&[u8]> = question.qname.as_bytes().collect();
+    let text = labels.join(&b'.');
+    // A dot inside a label would be matched as a boundary that the wire form does not have.
+    let parsed = match labels.iter().any(|label| label.contains(&b'.')) {
+        true => Err(NameError::Character('.')),
+        false => Name::parse(&String::from_utf8_lossy(&text)),
+    };
+    let name = parsed.map_err(|error| {
+        (context.settings.report)(Event::denied(
+            text.escape_ascii().to_string(),
+            None,
+            error.to_string(),
+            None,
+        ));
+        RCODE::NameError
+    })?;
+    if name.is_localhost() {
+        return Ok(Ipv4Addr::LOCALHOST);
+    }
+    // Reverse lookups are routine, and no flag would give them an answer.
+    if [".in-addr.arpa", ".ip6.arpa"].iter().any(|zone| name.as_str().ends_with(zone)) {
+        return Err(RCODE::NameError);
+    }
+    if let Err(denial) = context.settings.network.lookup(&name) {
+        context.report_denial(&Host::Name(name), None, &denial);
+        return Err(RCODE::NameError);
+    }
+    context.names.address_for(&name).ok_or(RCODE::ServerFailure)
+}
+
+#[cfg(test)]
+mod tests {
+    use caisson_policy::{Flags, Layers};
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Settings;
+
+    fn context() -> Context {
+        let mut flags = Flags::default();
+        flags.allow.push("*.ok.test".into());
+        let policy =
+            Layers { flags: flags.layer("/".as_ref()).unwrap(), ..Layers::default() }.merge().unwrap();
+        Context::new(Settings {
+            network: policy.network(),
+            vault: caisson_secrets::Vault::default(),
+            authority: None,
+            roots: String::new(),
+            synthetic: "198.19.0.0/16".parse().unwrap(),
+            report: Arc::new(drop),
+        })
+    }
+
+    fn query(labels: &[&[u8]]) -> Vec<u8> {
+        let name = labels.iter().flat_map(|label| [&[label.len() as u8], *label].concat());
+        [0, 7, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0].into_iter().chain(name).chain([0, 0, 1, 0, 1]).collect()
+    }
+
+    fn addresses(context: &Context, labels: &[&[u8]]) -> usize {
+        answer(context, &query(labels)).map_or(0, |reply| Packet::parse(&reply).unwrap().answers.len())
+    }
+
+    #[test]
+    fn labels_cannot_smuggle_a_boundary_or_an_end() {
+        let context = context();
+        assert_eq!(addresses(&context, &[b"A", b"oK", b"test"]), 1);
+        assert_eq!(addresses(&context, &[b"a.ok", b"test"]), 0);
+        assert_eq!(addresses(&context, &[b"evil\0", b"ok", b"test"]), 0);
+        assert_eq!(addresses(&context, &["é".as_bytes(), b"ok", b"test"]), 0);
+    }
+
+    proptest! {
+        #[test]
+        fn a_damaged_query_gets_its_own_id_back_or_nothing(at in 0..27usize, byte: u8, length in 0..=27usize) {
+            let mut damaged = query(&[b"a", b"ok", b"test"]);
+            damaged[at] = byte;
+            damaged.truncate(length);
+            if let Some(reply) = answer(&context(), &damaged) {
+                prop_assert_eq!(&reply[..2], &damaged[..2]);
+            }
+        }
+    }
+}

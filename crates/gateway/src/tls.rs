@@ -1,0 +1,56 @@
+//! Every rustls configuration, with the one crypto provider.
+
+use std::sync::Arc;
+
+use caisson_policy::Host;
+use rustls::crypto::ring::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+const HTTP_1_1: &[u8] = b"http/1.1";
+
+pub(crate) fn client_config(roots: &str) -> Result<ClientConfig, rustls::Error> {
+    let mut store = RootCertStore::empty();
+    // A root that cannot be parsed is one less to trust.
+    store.add_parsable_certificates(CertificateDer::pem_slice_iter(roots.as_bytes()).flatten());
+    let builder = ClientConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()?;
+    let mut config = builder.with_root_certificates(store).with_no_client_auth();
+    config.alpn_protocols = vec![HTTP_1_1.to_vec()];
+    Ok(config)
+}
+
+pub(crate) fn server_config(
+    certificate: CertificateDer<'static>,
+    key: PrivateKeyDer<'static>,
+) -> Result<ServerConfig, rustls::Error> {
+    let builder = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()?;
+    let mut config = builder.with_no_client_auth().with_single_cert(vec![certificate], key)?;
+    config.alpn_protocols = vec![HTTP_1_1.to_vec(), b"http/1.0".to_vec()];
+    Ok(config)
+}
+
+/// A host as certificates spell it, where an IPv6 address has no brackets.
+pub(crate) fn bare_name(host: &Host) -> String {
+    match host {
+        Host::Name(name) => name.to_string(),
+        Host::Address(address) => address.to_string(),
+    }
+}
+
+/// The certificates in a PEM file, and nothing else of it: such a file may hold a private key too.
+/// `None` if there is none, or one is damaged.
+pub fn certificates_in(pem: &str) -> Option<String> {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let mut certificates = String::new();
+    for rest in pem.split(BEGIN).skip(1) {
+        let lines: Vec<&str> = rest.split_once(END)?.0.split_whitespace().collect();
+        let certificate = format!("{BEGIN}\n{}\n{END}\n", lines.join("\n"));
+        RootCertStore::empty().add(CertificateDer::from_pem_slice(certificate.as_bytes()).ok()?).ok()?;
+        certificates += &certificate;
+    }
+    (!certificates.is_empty()).then_some(certificates)
+}

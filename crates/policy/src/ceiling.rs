@@ -1,0 +1,67 @@
+//! The organisation's ceiling. It grants nothing: each key that it states bounds the same key in
+//! every other layer.
+//!
+//! `allow` is bounded at each decision, in [`Network`](crate::Network), so that a broad rule still
+//! works for the part that fits. Paths are bounded by the caller, which can resolve links.
+
+use std::fmt::Display;
+
+use crate::{Error, HomeMode, Key, Layer, Origin, Problem, Rule, Ruled, Secret};
+
+pub const CEILING_FILE: &str = "/etc/caisson/policy.toml";
+
+pub(crate) fn impose(ceiling: &Layer, rules: &mut Layer) -> Result<(), Error> {
+    let check = |key: Key, fits: bool, value: &dyn Display, origin: &Origin| {
+        if fits || !ceiling.stated.contains(&key) {
+            Ok(())
+        } else {
+            Err(Error::above_ceiling(key, value, origin))
+        }
+    };
+    for Ruled { value, origin } in &rules.profiles {
+        let fits = ceiling.profiles.iter().any(|bound| bound.value.eq_ignore_ascii_case(value));
+        check(Key::Profiles, fits, value, origin)?;
+    }
+    for Ruled { value, origin } in rules.pass.iter().filter(|rule| !rule.origin.is_built_in()) {
+        check(Key::Pass, ceiling.pass.iter().any(|bound| bound.value == *value), value, origin)?;
+    }
+    for Ruled { value, origin } in &rules.private {
+        check(Key::Private, ceiling.private.iter().any(|bound| bound.value.covers(value)), value, origin)?;
+    }
+    for (name, Ruled { value, origin }) in &rules.resolve {
+        check(
+            Key::Resolve,
+            ceiling.resolve.get(name).is_some_and(|bound| bound.value == *value),
+            name,
+            origin,
+        )?;
+    }
+    if ceiling.stated.contains(&Key::Secrets) {
+        // A profile's credentials are alternatives, so one that does not fit is simply not offered.
+        rules
+            .secrets
+            .retain(|name, secret| !secret.origin.is_built_in() || secret_fits(ceiling, name, &secret.value));
+    }
+    for (name, Ruled { value, origin }) in &rules.secrets {
+        check(Key::Secrets, secret_fits(ceiling, name, value), name, origin)?;
+    }
+
+    rules.deny.extend(ceiling.deny.iter().cloned());
+    rules.set.extend(ceiling.set.clone());
+    rules.home = ceiling.home.clone().filter(|home| home.value == HomeMode::Fresh).or(rules.home.take());
+    Ok(())
+}
+
+fn secret_fits(ceiling: &Layer, name: &str, secret: &Secret) -> bool {
+    let covered = |bounds: &[Rule], host| bounds.iter().any(|bound| bound.covers(host));
+    ceiling
+        .secrets
+        .get(name)
+        .is_some_and(|bound| secret.hosts.iter().all(|host| covered(&bound.value.hosts, host)))
+}
+
+impl Error {
+    pub fn above_ceiling(key: Key, value: &dyn Display, origin: &Origin) -> Self {
+        Problem::AboveCeiling { key, value: value.to_string() }.at(origin)
+    }
+}

@@ -1,0 +1,113 @@
+//! What can be wrong with a policy.
+
+use crate::{CEILING_FILE, Key, MAX_POLICY_BYTES, Origin, RuleError};
+
+/// A problem, and where it is.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{problem}")]
+pub struct Error {
+    pub problem: Problem,
+    pub origin: Box<Origin>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Problem {
+    #[error("{0} is larger than the limit of {limit} KiB for a policy", limit = MAX_POLICY_BYTES / 1024)]
+    TooLarge(String),
+    #[error("{file} is not UTF-8 text: see line {line}")]
+    Encoding { file: String, line: usize },
+    #[error("{0}")]
+    Syntax(String),
+    #[error("{0}")]
+    Type(String),
+    #[error("unknown key `{key}`")]
+    UnknownKey { key: String, nearest: Option<String>, valid: Vec<String> },
+    #[error("`{0}` is not supported by this version of Caisson")]
+    Unsupported(String),
+    #[error("this policy has format version {0}, and this Caisson reads version 1")]
+    Version(u32),
+    #[error("bad rule `{text}`: {cause}")]
+    Rule { text: String, cause: RuleError },
+    #[error("`private` lists names, and `{0}` is an address")]
+    PrivateAddress(String),
+    #[error("`{0}` is not an IP address")]
+    Address(String),
+    #[error("bad path `{0}`")]
+    Path(String),
+    #[error("`{0}` is not a variable name")]
+    VariableName(String),
+    #[error("the value of {0} contains a NUL character")]
+    VariableValue(String),
+    #[error("there is no profile named `{name}`")]
+    UnknownProfile { name: String, known: Vec<&'static str> },
+    #[error("--secret takes NAME@HOST[,HOST]")]
+    SecretFlag,
+    #[error("the secret {0} names no host")]
+    SecretWithoutHosts(String),
+    #[error("the secret {0} cannot be sent to every host")]
+    SecretForEveryHost(String),
+    #[error("the secret {0} has an empty command")]
+    EmptyCommand(String),
+    #[error("the secret {name} is for {host}, which no rule allows")]
+    SecretHostNotAllowed { name: String, host: String },
+    #[error("{variable} holds the secret {secret}, so it cannot be passed into the run")]
+    SecretPassed { variable: String, secret: String },
+    #[error("{key} `{value}` exceeds the ceiling in {CEILING_FILE}")]
+    AboveCeiling { key: Key, value: String },
+}
+
+impl Problem {
+    pub fn at(self, origin: &Origin) -> Error {
+        Error { problem: self, origin: Box::new(origin.clone()) }
+    }
+}
+
+impl Error {
+    /// The change that would mend it.
+    pub fn hint(&self) -> String {
+        match &self.problem {
+            Problem::TooLarge(_) => {
+                "check that this is the right file; a wildcard rule can replace many hosts".into()
+            }
+            Problem::Encoding { .. } => "save the file as UTF-8".into(),
+            Problem::Syntax(_) => {
+                "a policy is TOML: strings take straight quotes, and each key appears once".into()
+            }
+            Problem::Type(_) => {
+                "lists look like [\"one\", \"two\"]; `caisson policy schema` gives each key's type".into()
+            }
+            Problem::UnknownKey { nearest: Some(nearest), .. } => format!("did you mean {nearest}?"),
+            Problem::UnknownKey { valid, .. } => format!("the keys here are {}", valid.join(", ")),
+            Problem::Unsupported(_) => {
+                "remove it: Caisson will not run while a part of the policy goes unenforced".into()
+            }
+            Problem::Version(_) => "upgrade Caisson".into(),
+            Problem::Rule { cause, .. } => cause.hint().into(),
+            Problem::PrivateAddress(_) => "put the address in `allow`, which is enough to reach it".into(),
+            Problem::Address(_) => "write an address such as 192.0.2.7, with no port".into(),
+            Problem::Path(_) => "write an absolute path, ~/path, or a path relative to the project".into(),
+            Problem::VariableName(_) => "use letters, digits and _, not starting with a digit".into(),
+            Problem::VariableValue(_) => "remove it: the environment cannot hold one".into(),
+            Problem::UnknownProfile { known, .. } => format!("the profiles are: {}", known.join(", ")),
+            Problem::SecretFlag => {
+                "name the variable that holds the secret, never its value: --secret GH_TOKEN@api.github.com"
+                    .into()
+            }
+            Problem::SecretWithoutHosts(_) | Problem::SecretForEveryHost(_) => {
+                "list the hosts that may receive it: hosts = [\"api.example.com\"]".into()
+            }
+            Problem::EmptyCommand(_) => {
+                "list the program and its arguments: [\"gh\", \"auth\", \"token\"]".into()
+            }
+            Problem::SecretHostNotAllowed { host, .. } => {
+                format!("add \"{host}\" to `allow` under [network]")
+            }
+            Problem::SecretPassed { secret, .. } => {
+                format!("remove it: inside, {secret} holds a placeholder that works")
+            }
+            Problem::AboveCeiling { .. } => {
+                "remove it, or ask whoever manages this machine to raise the ceiling".into()
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The policy file as it is written. Its doc comments become the descriptions in the JSON schema.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::{Error, HomeMode, LayerName, Origin, Place, Problem, unknown_keys};
+
+/// The largest policy file that is read.
+pub const MAX_POLICY_BYTES: usize = 256 * 1024;
+
+pub(crate) type Text = Spanned<String>;
+pub(crate) type List = Option<Vec<Text>>;
+pub(crate) type Table<T> = Option<BTreeMap<Text, T>>;
+
+/// What a command run by Caisson may read, write and reach.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+#[schemars(title = "Caisson policy")]
+pub(crate) struct PolicyFile {
+    /// The format version. Absent means 1.
+    #[schemars(with = "Option<u32>")]
+    pub version: Option<Spanned<u32>>,
+    /// Built-in profiles to apply.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub profiles: List,
+    pub files: Files,
+    pub env: Env,
+    pub network: Network,
+    /// Secrets, by the variable that holds the placeholder inside.
+    #[schemars(with = "Option<BTreeMap<String, Secret>>")]
+    pub secrets: Table<Secret>,
+}
+
+/// Paths beyond the project, the system directories and the toolchains.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Files {
+    /// Paths that can be read.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub read: List,
+    /// Paths that can be read and written.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub write: List,
+    /// Character devices under /dev, or directories of them, such as a GPU's.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub devices: List,
+    #[schemars(with = "Option<HomeMode>")]
+    pub home: Option<Spanned<HomeMode>>,
+}
+
+/// The environment, which is never inherited.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Env {
+    /// Variables copied from outside.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub pass: List,
+    /// Variables set to a value.
+    #[schemars(with = "Option<BTreeMap<String, String>>")]
+    pub set: Table<String>,
+}
+
+/// Hosts. A rule is `HOST[:PORT]`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Network {
+    /// Hosts that can be reached. No port means 443 and 80.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub allow: List,
+    /// Hosts that cannot be reached, whatever allows them. No port means every port.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub deny: List,
+    /// Names that may resolve to a private or loopback address.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub private: List,
+    /// Names pinned to an address.
+    #[schemars(with = "Option<BTreeMap<String, String>>")]
+    pub resolve: Table<Text>,
+    /// PEM files of authorities that are trusted beside the system's.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub extra_roots: List,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Secret {
+    /// Where the value comes from. Absent means the variable with the secret's name.
+    pub from: Option<Source>,
+    /// The hosts on the way to which it is filled in. This allows no host by itself.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub hosts: List,
+    #[schemars(with = "Option<Kind>")]
+    pub kind: Option<Spanned<Kind>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Source {
+    /// A variable outside the run.
+    Env(String),
+    /// A file, which is hidden from the run.
+    File(String),
+    /// A program and its arguments, run outside, that prints the value.
+    Command(Vec<String>),
+}
+
+/// How the secret is used.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Kind {
+    /// A string that is filled into authentication headers.
+    Token,
+}
+
+/// The JSON schema of a policy file.
+pub fn schema() -> serde_json::Value {
+    let settings =
+        schemars::generate::SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.into_generator().into_root_schema_for::<PolicyFile>();
+    // TOML has no null, and editors offer it as a completion when the schema does.
+    schemars::transform::Transform::transform(
+        &mut schemars::transform::RecursiveTransform(drop_null),
+        &mut schema,
+    );
+    schema.to_value()
+}
+
+fn drop_null(schema: &mut schemars::Schema) {
+    if schema.get("default").is_some_and(serde_json::Value::is_null) {
+        schema.remove("default");
+    }
+    for keyword in ["type", "enum", "anyOf", "oneOf"] {
+        if let Some(serde_json::Value::Array(choices)) = schema.get_mut(keyword) {
+            choices.retain(|choice| !(choice.is_null() || choice == "null" || choice["type"] == "null"));
+        }
+    }
+}
+
+/// Parses the bytes of a file, and returns the origin that its spans refer to.
+pub(crate) fn parse(layer: LayerName, file: &str, bytes: &[u8]) -> Result<(PolicyFile, Origin), Error> {
+    let text: Arc<str> = decode(file, bytes).map_err(|problem| problem.at(&layer.clone().into()))?.into();
+    let origin = Origin { layer, place: Some(Place { file: file.into(), text: text.clone(), span: 0..0 }) };
+    let locate = |error: &toml::de::Error| origin.at(error.span().unwrap_or_default());
+    let document = toml::de::DeTable::parse(&text)
+        .map_err(|error| Problem::Syntax(error.message().to_owned()).at(&locate(&error)))?;
+    match PolicyFile::deserialize(toml::de::Deserializer::from(document.clone())) {
+        Ok(parsed) => Ok((parsed, origin)),
+        Err(error) => Err(match unknown_keys::find(document.get_ref()) {
+            Some((problem, span)) => problem.at(&origin.at(span)),
+            None => Problem::Type(error.message().to_owned()).at(&locate(&error)),
+        }),
+    }
+}
+
+/// Reads UTF-8, with or without a byte-order mark, and the UTF-16 that Windows tools write.
+fn decode<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Problem> {
+    if bytes.len() > MAX_POLICY_BYTES {
+        return Err(Problem::TooLarge(file.to_owned()));
+    }
+    let fault = |line: usize| Problem::Encoding { file: file.to_owned(), line };
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks() {
+        (pairs, []) => {
+            let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+            String::from_utf16(&units).map(Cow::Owned).map_err(|_| fault(1))
+        }
+        _ => Err(fault(1)),
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
+            .map(Cow::Borrowed)
+            .map_err(|error| fault(rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count())),
+    }
+}

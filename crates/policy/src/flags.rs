@@ -1,0 +1,80 @@
+//! The layer that command-line flags and the library's builder make.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::layer::{allow_rule, assignment, deny_rule, private_rule, ruled, secret_hosts, variable_name};
+use crate::{Error, Layer, LayerName, Origin, PolicyPath, Problem, Ruled, Secret, SecretSource};
+
+/// Each field holds the values of the flag of that name.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Flags {
+    pub profile: Vec<String>,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub device: Vec<PathBuf>,
+    /// `NAME` or `NAME=VALUE`.
+    pub env: Vec<OsString>,
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    pub private: Vec<String>,
+    /// `NAME@HOST[,HOST]`.
+    pub secret: Vec<String>,
+}
+
+impl Flags {
+    /// Checks the flags. Relative paths start at `directory`, as the shell completes them.
+    pub fn layer(&self, directory: &Path) -> Result<Layer, Error> {
+        let path = |path: &PathBuf| {
+            let as_written = PolicyPath::new(path)?;
+            if path.starts_with("~") { Ok(as_written) } else { PolicyPath::new(&directory.join(path)) }
+        };
+        let mut layer = Layer {
+            profiles: each(&self.profile, |name| Ok(name.clone()))?,
+            read: each(&self.read, path)?,
+            write: each(&self.write, path)?,
+            devices: each(&self.device, path)?,
+            allow: each(&self.allow, |text| allow_rule(text))?,
+            deny: each(&self.deny, |text| deny_rule(text))?,
+            private: each(&self.private, |text| private_rule(text))?,
+            ..Layer::default()
+        };
+        for Ruled { value: (name, value), origin } in each(&self.env, |text| variable(text))? {
+            match value {
+                Some(value) => drop(layer.set.insert(name, origin.rule(value))),
+                None => layer.pass.push(origin.rule(name)),
+            }
+        }
+        for Ruled { value: (name, secret), origin } in each(&self.secret, |text| secret(text))? {
+            layer.allow.extend(secret.hosts.iter().map(|host| origin.clone().rule(host.clone())));
+            match layer.secrets.get_mut(&name) {
+                Some(earlier) => earlier.value.hosts.extend(secret.hosts),
+                None => drop(layer.secrets.insert(name, origin.rule(secret))),
+            }
+        }
+        Ok(layer)
+    }
+}
+
+fn each<Raw, T>(values: &[Raw], check: impl Fn(&Raw) -> Result<T, Problem>) -> Result<Vec<Ruled<T>>, Error> {
+    values.iter().map(|value| ruled(Origin::from(LayerName::Flags), check(value))).collect()
+}
+
+fn variable(text: &OsStr) -> Result<(String, Option<OsString>), Problem> {
+    let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
+    let name = String::from_utf8_lossy(parts.next().unwrap_or_default());
+    match parts.next() {
+        Some(value) => assignment(&name, OsStr::from_bytes(value)).map(|(name, value)| (name, Some(value))),
+        None => Ok((variable_name(&name)?, None)),
+    }
+}
+
+/// A malformed flag is not repeated in the error, since it may hold the value by mistake.
+fn secret(text: &str) -> Result<(String, Secret), Problem> {
+    let (name, hosts) = text.split_once('@').ok_or(Problem::SecretFlag)?;
+    let name = variable_name(name).map_err(|_| Problem::SecretFlag)?;
+    let hosts = secret_hosts(&name, hosts.split(',').filter(|host| !host.trim().is_empty()))?;
+    Ok((name.clone(), Secret { source: SecretSource::Variable(name), hosts }))
+}

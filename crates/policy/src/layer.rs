@@ -1,0 +1,335 @@
+//! One layer of policy, with every value checked.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fmt;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::file::{self, List, PolicyFile, Table};
+use crate::{Error, HostPattern, LayerName, Name, Origin, Ports, Problem, Rule, RuleError, Ruled};
+
+#[derive(Debug, Clone, Default)]
+pub struct Layer {
+    pub profiles: Vec<Ruled<String>>,
+    pub read: Vec<Ruled<PolicyPath>>,
+    pub write: Vec<Ruled<PolicyPath>>,
+    pub devices: Vec<Ruled<PolicyPath>>,
+    pub home: Option<Ruled<HomeMode>>,
+    pub pass: Vec<Ruled<String>>,
+    pub set: BTreeMap<String, Ruled<OsString>>,
+    pub allow: Vec<Ruled<Rule>>,
+    pub deny: Vec<Ruled<Rule>>,
+    pub private: Vec<Ruled<Rule>>,
+    pub resolve: BTreeMap<Name, Ruled<IpAddr>>,
+    pub extra_roots: Vec<Ruled<PolicyPath>>,
+    pub secrets: BTreeMap<String, Ruled<Secret>>,
+    /// The keys that the file wrote, empty ones too: in a ceiling, an empty list is a bound.
+    pub stated: BTreeSet<Key>,
+}
+
+/// "project" keeps the private home between runs; "fresh" starts with an empty one, in memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum HomeMode {
+    Project,
+    Fresh,
+}
+
+/// A path as it was written: absolute, below `~`, or relative to the project.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PolicyPath(PathBuf);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Secret {
+    pub source: SecretSource,
+    pub hosts: Vec<Rule>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SecretSource {
+    Variable(String),
+    File(PolicyPath),
+    Command { program: String, arguments: Vec<String> },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Profiles,
+    Read,
+    Write,
+    Devices,
+    Home,
+    Pass,
+    Set,
+    Allow,
+    Deny,
+    Private,
+    Resolve,
+    ExtraRoots,
+    Secrets,
+}
+
+/// One rule of a layer, ready to show.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    pub key: Key,
+    pub value: String,
+    pub origin: Origin,
+}
+
+impl Layer {
+    /// Parses a policy file. `file` is its name in messages.
+    pub fn parse(name: LayerName, file: &str, bytes: &[u8]) -> Result<Self, Error> {
+        let (parsed, origin) = file::parse(name, file, bytes)?;
+        Self::check(parsed, &origin)
+    }
+
+    pub(crate) fn check(parsed: PolicyFile, origin: &Origin) -> Result<Self, Error> {
+        let PolicyFile { version, profiles, files, env, network, secrets } = parsed;
+        if let Some(version) = version.filter(|version| *version.get_ref() != 1) {
+            return Err(Problem::Version(*version.get_ref()).at(&origin.at(version.span())));
+        }
+        let mut reader = Reader { origin, stated: BTreeSet::new() };
+        Ok(Self {
+            profiles: reader.list(Key::Profiles, profiles, |name| Ok(name.to_owned()))?,
+            read: reader.list(Key::Read, files.read, PolicyPath::parse)?,
+            write: reader.list(Key::Write, files.write, PolicyPath::parse)?,
+            devices: reader.list(Key::Devices, files.devices, PolicyPath::parse)?,
+            home: files.home.map(|home| origin.at(home.span()).rule(home.into_inner())),
+            pass: reader.list(Key::Pass, env.pass, variable_name)?,
+            set: reader.table(Key::Set, env.set, assignment)?,
+            allow: reader.list(Key::Allow, network.allow, allow_rule)?,
+            deny: reader.list(Key::Deny, network.deny, deny_rule)?,
+            private: reader.list(Key::Private, network.private, private_rule)?,
+            resolve: reader
+                .table(Key::Resolve, network.resolve, |name, address| pin(name, address.get_ref()))?,
+            extra_roots: reader.list(Key::ExtraRoots, network.extra_roots, PolicyPath::parse)?,
+            secrets: reader.table(Key::Secrets, secrets, secret)?,
+            stated: reader.stated,
+        })
+    }
+
+    /// Every rule, in the order of the keys.
+    pub fn entries(&self) -> Vec<Entry> {
+        fn entry<T>(key: Key, value: String, rule: &Ruled<T>) -> Entry {
+            Entry { key, value, origin: rule.origin.clone() }
+        }
+        fn listed<T: fmt::Display>(key: Key, rules: &[Ruled<T>]) -> impl Iterator<Item = Entry> {
+            rules.iter().map(move |rule| entry(key, rule.value.to_string(), rule))
+        }
+        listed(Key::Profiles, &self.profiles)
+            .chain(listed(Key::Read, &self.read))
+            .chain(listed(Key::Write, &self.write))
+            .chain(listed(Key::Devices, &self.devices))
+            .chain(listed(Key::Home, self.home.as_slice()))
+            .chain(listed(Key::Pass, &self.pass))
+            .chain(
+                self.set
+                    .iter()
+                    .map(|(name, to)| entry(Key::Set, format!("{name}={}", to.value.display()), to)),
+            )
+            .chain(listed(Key::Allow, &self.allow))
+            .chain(listed(Key::Deny, &self.deny))
+            .chain(listed(Key::Private, &self.private))
+            .chain(
+                self.resolve
+                    .iter()
+                    .map(|(name, to)| entry(Key::Resolve, format!("{name} = {}", to.value), to)),
+            )
+            .chain(listed(Key::ExtraRoots, &self.extra_roots))
+            .chain(
+                self.secrets.iter().map(|(name, it)| entry(Key::Secrets, format!("{name} {}", it.value), it)),
+            )
+            .collect()
+    }
+}
+
+/// Checks the values of one file, giving each its place.
+struct Reader<'a> {
+    origin: &'a Origin,
+    stated: BTreeSet<Key>,
+}
+
+impl Reader<'_> {
+    fn list<T>(
+        &mut self,
+        key: Key,
+        list: List,
+        check: fn(&str) -> Result<T, Problem>,
+    ) -> Result<Vec<Ruled<T>>, Error> {
+        self.stated.extend(list.as_ref().map(|_| key));
+        list.into_iter()
+            .flatten()
+            .map(|text| ruled(self.origin.at(text.span()), check(text.get_ref())))
+            .collect()
+    }
+
+    fn table<Raw, K: Ord, T>(
+        &mut self,
+        key: Key,
+        table: Table<Raw>,
+        check: fn(&str, Raw) -> Result<(K, T), Problem>,
+    ) -> Result<BTreeMap<K, Ruled<T>>, Error> {
+        self.stated.extend(table.as_ref().map(|_| key));
+        let mut checked = BTreeMap::new();
+        for (name, raw) in table.into_iter().flatten() {
+            let Ruled { value: (name, value), origin } =
+                ruled(self.origin.at(name.span()), check(name.get_ref(), raw))?;
+            checked.insert(name, origin.rule(value));
+        }
+        Ok(checked)
+    }
+}
+
+pub(crate) fn ruled<T>(origin: Origin, checked: Result<T, Problem>) -> Result<Ruled<T>, Error> {
+    match checked {
+        Ok(value) => Ok(origin.rule(value)),
+        Err(problem) => Err(problem.at(&origin)),
+    }
+}
+
+fn rule(text: &str, default_ports: Ports) -> Result<Rule, Problem> {
+    Rule::parse(text, default_ports).map_err(|cause| {
+        // What stands before an @ may be a password.
+        let text = text.rsplit_once('@').map_or_else(|| text.to_owned(), |(_, host)| format!("...@{host}"));
+        Problem::Rule { text, cause }
+    })
+}
+
+pub(crate) fn allow_rule(text: &str) -> Result<Rule, Problem> {
+    rule(text, Ports::Web)
+}
+
+/// Whoever denies a host means all of it, not just its web ports.
+pub(crate) fn deny_rule(text: &str) -> Result<Rule, Problem> {
+    rule(text, Ports::Any)
+}
+
+pub(crate) fn private_rule(text: &str) -> Result<Rule, Problem> {
+    let rule = rule(text, Ports::Any)?;
+    if rule.host.address().is_some() { Err(Problem::PrivateAddress(text.to_owned())) } else { Ok(rule) }
+}
+
+pub(crate) fn variable_name(text: &str) -> Result<String, Problem> {
+    let valid = text.starts_with(|c: char| !c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    // What follows an = may be a secret.
+    let shown = || text.split_once('=').map_or_else(|| text.to_owned(), |(name, _)| format!("{name}=..."));
+    if valid { Ok(text.to_owned()) } else { Err(Problem::VariableName(shown())) }
+}
+
+pub(crate) fn assignment(name: &str, value: impl Into<OsString>) -> Result<(String, OsString), Problem> {
+    let (name, value) = (variable_name(name)?, value.into());
+    if value.as_encoded_bytes().contains(&0) { Err(Problem::VariableValue(name)) } else { Ok((name, value)) }
+}
+
+fn pin(name: &str, address: &str) -> Result<(Name, IpAddr), Problem> {
+    let name = Name::parse_typed(name)
+        .map_err(|cause| Problem::Rule { text: name.to_owned(), cause: RuleError::Name(cause) })?;
+    let parsed = address.trim().trim_matches(['[', ']']).parse::<IpAddr>();
+    Ok((name, parsed.map_err(|_| Problem::Address(address.to_owned()))?.to_canonical()))
+}
+
+fn secret(name: &str, written: file::Secret) -> Result<(String, Secret), Problem> {
+    let name = variable_name(name)?;
+    let source = match written.from {
+        None => SecretSource::Variable(name.clone()),
+        Some(file::Source::Env(variable)) => SecretSource::Variable(variable_name(&variable)?),
+        Some(file::Source::File(path)) => SecretSource::File(PolicyPath::parse(&path)?),
+        Some(file::Source::Command(words)) => match words.split_first() {
+            Some((program, arguments)) if !program.is_empty() => {
+                SecretSource::Command { program: program.clone(), arguments: arguments.to_vec() }
+            }
+            _ => return Err(Problem::EmptyCommand(name)),
+        },
+    };
+    let hosts = secret_hosts(&name, written.hosts.iter().flatten().map(|host| host.get_ref().as_str()))?;
+    match written.kind.map(toml::Spanned::into_inner) {
+        None | Some(file::Kind::Token) => Ok((name, Secret { source, hosts })),
+    }
+}
+
+pub(crate) fn secret_hosts<'a>(
+    name: &str,
+    hosts: impl Iterator<Item = &'a str>,
+) -> Result<Vec<Rule>, Problem> {
+    let hosts = hosts.map(allow_rule).collect::<Result<Vec<_>, _>>()?;
+    if hosts.is_empty() {
+        Err(Problem::SecretWithoutHosts(name.to_owned()))
+    } else if hosts.iter().any(|rule| rule.host == HostPattern::Any) {
+        Err(Problem::SecretForEveryHost(name.to_owned()))
+    } else {
+        Ok(hosts)
+    }
+}
+
+impl PolicyPath {
+    fn parse(text: &str) -> Result<Self, Problem> {
+        Self::new(Path::new(text))
+    }
+
+    pub(crate) fn new(path: &Path) -> Result<Self, Problem> {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        let another_users_home = bytes.starts_with(b"~") && !path.starts_with("~");
+        if bytes.is_empty() || bytes.contains(&0) || another_users_home {
+            return Err(Problem::Path(path.display().to_string()));
+        }
+        Ok(Self(path.to_owned()))
+    }
+
+    /// The absolute path. Links and `..` are left as they are.
+    pub fn expand(&self, home: &Path, project: &Path) -> PathBuf {
+        self.0.strip_prefix("~").map_or_else(|_| project.join(&self.0), |below| home.join(below))
+    }
+}
+
+impl fmt::Display for PolicyPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.display().fmt(f)
+    }
+}
+
+impl fmt::Display for HomeMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Project => "project",
+            Self::Fresh => "fresh",
+        })
+    }
+}
+
+impl fmt::Display for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hosts: Vec<String> = self.hosts.iter().map(Rule::to_string).collect();
+        write!(f, "for {}, from ", hosts.join(","))?;
+        match &self.source {
+            SecretSource::Variable(name) => write!(f, "${name}"),
+            SecretSource::File(path) => write!(f, "the file {path}"),
+            SecretSource::Command { program, arguments } => write!(f, "running {program:?} {arguments:?}"),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Profiles => "profiles",
+            Self::Read => "files.read",
+            Self::Write => "files.write",
+            Self::Devices => "files.devices",
+            Self::Home => "files.home",
+            Self::Pass => "env.pass",
+            Self::Set => "env.set",
+            Self::Allow => "network.allow",
+            Self::Deny => "network.deny",
+            Self::Private => "network.private",
+            Self::Resolve => "network.resolve",
+            Self::ExtraRoots => "network.extra_roots",
+            Self::Secrets => "secrets",
+        })
+    }
+}

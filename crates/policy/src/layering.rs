@@ -1,0 +1,145 @@
+//! Five layers into one policy.
+
+use std::ffi::OsString;
+
+use crate::{Entry, Error, HomeMode, Key, Layer, Network, Problem, Profile, SecretSource, ceiling, profile};
+
+/// What there is to merge, apart from the built-in data.
+#[derive(Debug, Default)]
+pub struct Layers {
+    /// The command to run, whose name may select a profile.
+    pub program: Option<OsString>,
+    pub user: Option<Layer>,
+    pub project: Option<(Layer, Trust)>,
+    pub policy_file: Option<Layer>,
+    pub flags: Layer,
+    pub ceiling: Option<Layer>,
+}
+
+/// Whether the user has accepted a project's file, as it is now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trust {
+    Trusted,
+    Untrusted,
+}
+
+#[derive(Debug, Clone)]
+pub struct Policy {
+    /// The rules in force.
+    pub rules: Layer,
+    pub profiles: Vec<Profile>,
+    pub ceiling: Option<Layer>,
+    /// What an untrusted project asked for and did not get.
+    pub withheld: Vec<Entry>,
+}
+
+impl Layers {
+    pub fn merge(self) -> Result<Policy, Error> {
+        let (project, withheld) = match self.project {
+            Some((layer, Trust::Untrusted)) => (Some(layer.tightening_part()), layer.grants()),
+            trusted => (trusted.map(|(layer, _)| layer), Vec::new()),
+        };
+        let mut written = Layer::default();
+        for layer in [self.user, project, self.policy_file, Some(self.flags)].into_iter().flatten() {
+            written.absorb(layer);
+        }
+        if let Some(program) = &self.program {
+            written.profiles.extend(Profile::name_for(program)?);
+        }
+
+        let mut profiles = written.profiles.iter().map(Profile::named).collect::<Result<Vec<_>, _>>()?;
+        profiles.sort_by_key(|profile| profile.name);
+        profiles.dedup_by_key(|profile| profile.name);
+        let mut rules = profile::defaults()?;
+        for profile in &profiles {
+            rules.absorb(profile.layer.clone());
+        }
+        rules.absorb(written);
+        if let Some(ceiling) = &self.ceiling {
+            ceiling::impose(ceiling, &mut rules)?;
+        }
+        check_secrets(&rules)?;
+        Ok(Policy { rules, profiles, ceiling: self.ceiling, withheld })
+    }
+}
+
+impl Policy {
+    pub fn home(&self) -> HomeMode {
+        self.rules.home.as_ref().map_or(HomeMode::Project, |home| home.value)
+    }
+
+    pub fn network(&self) -> Network {
+        Network::new(&self.rules, self.ceiling.as_ref())
+    }
+}
+
+impl Layer {
+    /// The rules that need the user's trust: all that are not known to only take something away.
+    pub fn grants(&self) -> Vec<Entry> {
+        let fresh_home = self.tightening_part().home.is_some();
+        let tightens = |entry: &Entry| entry.key == Key::Deny || (entry.key == Key::Home && fresh_home);
+        self.entries().into_iter().filter(|entry| !tightens(entry)).collect()
+    }
+
+    fn tightening_part(&self) -> Self {
+        let home = self.home.clone().filter(|home| home.value == HomeMode::Fresh);
+        Self { deny: self.deny.clone(), home, ..Self::default() }
+    }
+
+    /// Lists add up. For a single value, or one name in a table, the later layer wins.
+    fn absorb(&mut self, later: Self) {
+        let Self {
+            profiles,
+            read,
+            write,
+            devices,
+            home,
+            pass,
+            set,
+            allow,
+            deny,
+            private,
+            resolve,
+            extra_roots,
+            secrets,
+            stated,
+        } = later;
+        self.profiles.extend(profiles);
+        self.read.extend(read);
+        self.write.extend(write);
+        self.devices.extend(devices);
+        self.home = home.or(self.home.take());
+        for passed in &pass {
+            self.set.remove(&passed.value);
+        }
+        self.pass.extend(pass);
+        self.set.extend(set);
+        self.allow.extend(allow);
+        self.deny.extend(deny);
+        self.private.extend(private);
+        self.resolve.extend(resolve);
+        self.extra_roots.extend(extra_roots);
+        self.secrets.extend(secrets);
+        self.stated.extend(stated);
+    }
+}
+
+fn check_secrets(rules: &Layer) -> Result<(), Error> {
+    for (name, secret) in &rules.secrets {
+        let allowed = |host| rules.allow.iter().any(|rule| rule.value.overlaps(host));
+        if let Some(host) = secret.value.hosts.iter().find(|host| !allowed(host)) {
+            let problem = Problem::SecretHostNotAllowed { name: name.clone(), host: host.to_string() };
+            return Err(problem.at(&secret.origin));
+        }
+        // Passing a variable that is itself a secret is harmless: its placeholder takes its place.
+        if let SecretSource::Variable(source) = &secret.value.source
+            && !rules.secrets.contains_key(source)
+            && let Some(passed) = rules.pass.iter().find(|passed| passed.value == *source)
+        {
+            return Err(
+                Problem::SecretPassed { variable: source.clone(), secret: name.clone() }.at(&passed.origin)
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! Caisson's policy: the file format, its layers, and decisions that carry their reasons.
+//!
+//! Nothing here does I/O. Callers hand in text and get back a [`Policy`].
+
+mod address;
+mod ceiling;
+mod error;
+mod file;
+mod flags;
+mod host;
+mod layer;
+mod layering;
+mod network;
+mod origin;
+mod profile;
+mod routes;
+mod rule;
+mod unknown_keys;
+
+pub use address::AddressClass;
+pub use ceiling::CEILING_FILE;
+pub use error::{Error, Problem};
+pub use file::{MAX_POLICY_BYTES, schema};
+pub use flags::Flags;
+pub use host::{Destination, Host, Name, NameError};
+pub use layer::{Entry, HomeMode, Key, Layer, PolicyPath, Secret, SecretSource};
+pub use layering::{Layers, Policy, Trust};
+pub use network::{Approved, Denial, Dialable, Network};
+pub use origin::{LayerName, Origin, Place, Ruled};
+pub use profile::Profile;
+pub use routes::AddressRoute;
+pub use rule::{HostPattern, Ports, Rule, RuleError};

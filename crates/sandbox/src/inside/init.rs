@@ -1,0 +1,150 @@
+//! PID 1 of a run: builds the root, confines itself, starts the command and reaps.
+//!
+//! When it ends, for any reason, the kernel kills every other process in the namespace.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use caisson_sys::process::SingleThreaded;
+use caisson_sys::signal::{self, Catcher, Signal};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{
+    Pid, WaitOptions, kill_process, kill_process_group, set_parent_process_death_signal, setsid, wait,
+};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use super::command::{self, Streams};
+use super::root::Root;
+use super::sources::Sources;
+use super::terminal::Terminal;
+use super::{identity, landlock, seccomp};
+use crate::channel::Channel;
+use crate::failure::During;
+use crate::messages::{Order, Report};
+use crate::{Failure, Kind, Plan, Step};
+
+pub(super) fn run(
+    process: &SingleThreaded,
+    supervisor: &Channel,
+    launcher: Channel,
+    plan: &Plan,
+    sources: Option<Sources>,
+    streams: Streams,
+) -> Result<(), Failure> {
+    // If the supervisor died before this call, the wait for its order below notices.
+    set_parent_process_death_signal(Some(Signal::KILL)).during(Step::Supervise)?;
+    // A session of its own has no way to the user's terminal.
+    setsid().during(Step::Terminal)?;
+    rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Namespaces)?;
+
+    build_root(supervisor, launcher, plan, sources)?;
+    let (master, terminal) =
+        streams.terminal.then(Terminal::open).transpose().during(Step::Terminal)?.unzip();
+
+    // Init confines itself, and the command inherits all of it. Landlock comes after the mounts,
+    // which it forbids, and seccomp comes last, since it forbids the rest of the set-up.
+    identity::drop_capabilities().during(Step::Capabilities)?;
+    if let Some(abi) = plan.landlock {
+        landlock::restrict(abi, &plan.mounts, &streams).during(Step::Landlock)?;
+    }
+    seccomp::load(plan.identity).during(Step::Seccomp)?;
+
+    signal::reset(Signal::CHILD).during(Step::Supervise)?;
+    let children = Catcher::install(&[Signal::CHILD]).during(Step::Supervise)?;
+    supervisor.send(&Report::Ready, master.as_ref().map(AsFd::as_fd).as_slice()).during(Step::Communicate)?;
+    drop(master);
+    let Order::Start = next_order(supervisor)? else { return Err(out_of_turn()) };
+
+    let command = command::start(process, &plan.program, streams, terminal.as_ref())?;
+    supervisor.send(&Report::Running, &[]).during(Step::Communicate)?;
+    let status = supervise(supervisor, &children, command, terminal.as_ref()).during(Step::Supervise)?;
+    end_everything().during(Step::Supervise)?;
+    supervisor.send(&Report::Ended(status), &[]).during(Step::Communicate)
+}
+
+fn build_root(
+    supervisor: &Channel,
+    launcher: Channel,
+    plan: &Plan,
+    sources: Option<Sources>,
+) -> Result<(), Failure> {
+    let sources = sources.map_or_else(|| Sources::open(plan), Ok)?;
+    let root = Root::create()?;
+    let mut last = Vec::new();
+    for (mount, source) in plan.mounts.iter().zip(sources.into_trees()) {
+        // A sysfs shows the interfaces of the network namespace in which it was mounted.
+        if mount.kind == Kind::Sys { last.push(mount) } else { root.add(mount, source)? }
+    }
+
+    let ((), namespace) = launcher.receive().during(Step::Communicate)?;
+    let namespace = namespace.first().ok_or_else(out_of_turn)?;
+    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+        .during(Step::NetworkNamespace)?;
+    last.into_iter().try_for_each(|mount| root.add(mount, None))?;
+
+    if let Some(bundle) = plan.mounts.iter().find(|mount| mount.kind == Kind::TrustBundle) {
+        let Order::TrustBundle(content) = next_order(supervisor)? else { return Err(out_of_turn()) };
+        root.fill(bundle, content.as_bytes())?;
+    }
+    root.enter()
+}
+
+/// Reaps orphans and passes signals on until the command ends, and returns its wait status.
+fn supervise(
+    supervisor: &Channel,
+    children: &Catcher,
+    command: Pid,
+    terminal: Option<&Terminal>,
+) -> io::Result<i32> {
+    loop {
+        while children.take().is_some() {}
+        while let Some((child, status)) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
+            match (child == command, status.stopped()) {
+                (true, true) => supervisor.send(&Report::Stopped, &[])?,
+                (true, false) => return Ok(status.as_raw()),
+                (false, _) => {}
+            }
+        }
+        let mut watched = [PollFd::new(supervisor, PollFlags::IN), PollFd::new(children, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut watched, None))?;
+        if !watched[0].revents().is_empty() {
+            let Order::Signal { number, whole_job } = supervisor.receive()?.0 else {
+                return Err(Errno::PROTO.into());
+            };
+            deliver(Signal::from_named_raw(number).ok_or(Errno::INVAL)?, whole_job, command, terminal);
+        }
+    }
+}
+
+fn deliver(signal: Signal, whole_job: bool, command: Pid, terminal: Option<&Terminal>) {
+    let job = terminal.and_then(Terminal::foreground).filter(|job| !job.is_init()).unwrap_or(command);
+    // An error means that the target has just ended, which the caller is about to see.
+    if whole_job {
+        let _ = kill_process_group(job, signal);
+    }
+    if !whole_job || (signal == Signal::CONT && job != command) {
+        let _ = kill_process(command, signal);
+    }
+}
+
+/// Kills what the command left behind, so that nothing still writes once the run is reported over.
+fn end_everything() -> io::Result<()> {
+    // "Group 1" is `kill(-1)`: every process in the namespace but init.
+    let _ = kill_process_group(Pid::INIT, Signal::KILL);
+    loop {
+        match wait(WaitOptions::empty()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(Errno::CHILD) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+fn next_order(supervisor: &Channel) -> Result<Order, Failure> {
+    supervisor.receive().map(|(order, _)| order).during(Step::Communicate)
+}
+
+fn out_of_turn() -> Failure {
+    Failure::new(Step::Communicate, Errno::PROTO)
+}

@@ -1,0 +1,63 @@
+//! The helper: the launcher, and the init that it forks.
+
+mod command;
+mod identity;
+mod init;
+mod landlock;
+mod launcher;
+mod netlink;
+mod network;
+mod nftables;
+mod probe;
+mod root;
+mod seccomp;
+mod sources;
+mod targets;
+mod terminal;
+
+use std::io;
+use std::os::fd::AsFd;
+
+use caisson_sys::process::{SingleThreaded, exit_now};
+
+use crate::channel::Channel;
+use crate::failure::During;
+use crate::messages::{HELPER_NAME, Report, Request, VERSION};
+use crate::{Failure, Step};
+
+/// If this process was started as a sandbox's helper, does that job and never returns.
+pub fn serve_if_helper() {
+    let mut arguments = std::env::args_os();
+    if arguments.next().is_none_or(|name| name != HELPER_NAME) {
+        return;
+    }
+    let Ok(socket) = io::stdin().as_fd().try_clone_to_owned() else { exit_now(1) };
+    let supervisor = Channel::from(socket);
+    if arguments.next().is_none_or(|version| version != VERSION) {
+        let mismatch = io::Error::other(format!("the helper is version {VERSION}, and the library is not"));
+        finish(&supervisor, Err(Failure::new(Step::StartHelper, mismatch)));
+    }
+    finish(&supervisor, serve(&supervisor))
+}
+
+fn serve(supervisor: &Channel) -> Result<(), Failure> {
+    let process = SingleThreaded::check().during(Step::StartHelper)?;
+    process.close_inherited_descriptors().during(Step::Descriptors)?;
+    match supervisor.receive().during(Step::Communicate)? {
+        (Request::Launch { plan, terminal, on_terminal }, descriptors) => {
+            let mut descriptors = descriptors.into_iter();
+            let streams = on_terminal.map(|on_terminal| if on_terminal { None } else { descriptors.next() });
+            launcher::launch(&process, supervisor, &plan, command::Streams { streams, terminal })
+        }
+        (Request::Probe { mechanism, identity }, _) => {
+            probe::try_out(&process, supervisor, &mechanism, identity)
+        }
+    }
+}
+
+/// Ends a helper process, so that it can never run on into the code that forked it.
+fn finish(supervisor: &Channel, outcome: Result<(), Failure>) -> ! {
+    let Err(failure) = outcome else { exit_now(0) };
+    let _ = supervisor.send(&Report::Failed(failure), &[]);
+    exit_now(1)
+}

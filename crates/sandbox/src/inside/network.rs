@@ -1,0 +1,120 @@
+//! The run's network: a namespace with only loopback, and sockets in it that the gateway serves.
+
+use std::fs::File;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+
+use caisson_sys::process::{Namespaces, unshare};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto, socket_with};
+
+use super::netlink::{self, Attributes, Socket};
+use super::nftables::{self, Family};
+use crate::failure::During;
+use crate::{Failure, Route, Step, addresses};
+
+pub(super) const DNS_PORT: u16 = 53;
+/// No development server wants this one.
+pub(super) const GATEWAY_PORT: u16 = 1;
+const LOOPBACK_INDEX: [u8; 4] = 1u32.to_ne_bytes();
+const BACKLOG: i32 = 4096;
+
+#[derive(Debug)]
+pub(super) struct Network {
+    pub namespace: File,
+    /// In the order of the fields of `Endpoints`.
+    pub gateway_sockets: Vec<OwnedFd>,
+    /// Closing it may wait for the kernel, so that is left until the others have been handed over.
+    _nftables: Socket,
+}
+
+/// Moves this process into a new network namespace and sets it up.
+pub(super) fn create(routes: &[Route]) -> Result<Network, Failure> {
+    unshare(Namespaces::NEWNET).during(Step::NetworkNamespace)?;
+    let namespace = File::open("/proc/self/ns/net").during(Step::NetworkNamespace)?;
+    // The ports are the run's own, and it has no capability with which to bind a low one.
+    let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+
+    let routing = Socket::open(None).during(Step::Addresses)?;
+    routing.request(&[loopback_up(), own_address(), default_route(Family::V4)], 3).during(Step::Addresses)?;
+    let nftables = Socket::open(Some(rustix::net::netlink::NETFILTER)).during(Step::Nftables)?;
+    nftables::load(&nftables, Family::V4, routes).during(Step::Nftables)?;
+    let mut gateway_sockets = gateway_sockets().during(Step::GatewaySockets)?;
+
+    // Names are always reached over IPv4. On a kernel without IPv6, its addresses stay unreachable.
+    if routes.iter().any(|route| route.to_gateway && route.addresses.addr().is_ipv6())
+        && let Ok(listener) = listen((Ipv6Addr::LOCALHOST, GATEWAY_PORT).into())
+    {
+        routing.request(&[default_route(Family::V6)], 1).during(Step::Addresses)?;
+        nftables::load(&nftables, Family::V6, routes).during(Step::Nftables)?;
+        gateway_sockets.push(listener);
+    }
+    Ok(Network { namespace, gateway_sockets, _nftables: nftables })
+}
+
+fn loopback_up() -> Vec<u8> {
+    let up = libc::IFF_UP.to_ne_bytes();
+    let link = [[0; 4], LOOPBACK_INDEX, up, up].concat();
+    netlink::message(libc::RTM_NEWLINK, libc::NLM_F_ACK as u16, &link, &Attributes::default())
+}
+
+fn own_address() -> Vec<u8> {
+    let address = [[libc::AF_INET as u8, 32, 0, libc::RT_SCOPE_UNIVERSE], LOOPBACK_INDEX].concat();
+    let attributes = Attributes::default().bytes(libc::IFA_LOCAL, &addresses::OWN.octets());
+    netlink::message(libc::RTM_NEWADDR, netlink::CREATE, &address, &attributes)
+}
+
+/// Leads every address to loopback, so that nftables sees each attempt and a denial can be reported.
+fn default_route(family: Family) -> Vec<u8> {
+    let through_loopback = Attributes::default().bytes(libc::RTA_OIF, &LOOPBACK_INDEX);
+    let (family, scope, kind, attributes) = match family {
+        Family::V4 => {
+            let attributes = through_loopback.bytes(libc::RTA_PREFSRC, &addresses::OWN.octets());
+            (libc::AF_INET, libc::RT_SCOPE_LINK, libc::RTN_UNICAST, attributes)
+        }
+        // IPv6 would turn an ordinary route through loopback into a refusal.
+        Family::V6 => (libc::AF_INET6, libc::RT_SCOPE_HOST, libc::RTN_LOCAL, through_loopback),
+    };
+    let route = [family as u8, 0, 0, 0, libc::RT_TABLE_MAIN, libc::RTPROT_STATIC, scope, kind, 0, 0, 0, 0];
+    netlink::message(libc::RTM_NEWROUTE, netlink::CREATE, &route, &attributes)
+}
+
+fn gateway_sockets() -> io::Result<Vec<OwnedFd>> {
+    let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    Ok(vec![
+        UdpSocket::bind(local(DNS_PORT))?.into(),
+        listen(local(DNS_PORT))?,
+        refusals()?,
+        listen(local(GATEWAY_PORT))?,
+    ])
+}
+
+fn listen(address: SocketAddr) -> io::Result<OwnedFd> {
+    let listener = TcpListener::bind(address)?;
+    rustix::net::listen(&listener, BACKLOG)?;
+    Ok(listener.into())
+}
+
+/// A socket that gets a copy of each TCP reset whose sender is not one of the run's own addresses.
+fn refusals() -> io::Result<OwnedFd> {
+    use libc::{BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
+    const SOURCE: u32 = 12;
+    const TCP_FLAGS: u32 = 20 + 13;
+    const RESET: u32 = 0x04;
+    let instruction = |code: u32, k, jt, jf| libc::sock_filter { code: code as u16, jt, jf, k };
+    let filter = [
+        instruction(BPF_LD | BPF_B | BPF_ABS, TCP_FLAGS, 0, 0),
+        instruction(BPF_JMP | BPF_JSET, RESET, 0, 7),
+        instruction(BPF_LD | BPF_B | BPF_ABS, SOURCE, 0, 0),
+        instruction(BPF_JMP | BPF_JEQ, 127, 5, 0),
+        instruction(BPF_LD | BPF_W | BPF_ABS, SOURCE, 0, 0),
+        instruction(BPF_JMP | BPF_JEQ, addresses::OWN.to_bits(), 3, 0),
+        instruction(BPF_LD | BPF_H | BPF_ABS, SOURCE, 0, 0),
+        instruction(BPF_JMP | BPF_JEQ, addresses::SYNTHETIC.addr().to_bits() >> 16, 1, 0),
+        instruction(BPF_RET, u32::MAX, 0, 0),
+        instruction(BPF_RET, 0, 0, 0),
+    ];
+    let socket = socket_with(AddressFamily::INET, SocketType::RAW, SocketFlags::CLOEXEC, Some(ipproto::TCP))?;
+    caisson_sys::socket::attach_filter(socket.as_fd(), &filter)?;
+    Ok(socket)
+}

@@ -1,0 +1,103 @@
+//! Trying one mechanism at a time, with the code that a run uses, for `caisson doctor`.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use caisson_sys::process::{Forked, Namespaces, SingleThreaded, unshare};
+use rustix::process::{WaitOptions, setsid, waitpid};
+
+use super::command::Streams;
+use super::launcher::INIT_NAMESPACES;
+use super::root::Root;
+use super::terminal::Terminal;
+use super::{finish, identity, landlock, network, seccomp, sources};
+use crate::channel::Channel;
+use crate::failure::During;
+use crate::messages::Report;
+use crate::{Access, Failure, Identity, Kind, Landlock, Mechanism, Mount, Owner, Step};
+
+pub(super) fn try_out(
+    process: &SingleThreaded,
+    supervisor: &Channel,
+    mechanism: &Mechanism,
+    identity: Identity,
+) -> Result<(), Failure> {
+    let as_init = |work: &dyn Fn() -> Result<(), Failure>| {
+        identity::enter_user_namespace(identity)?;
+        match process.fork(INIT_NAMESPACES).during(Step::Namespaces)? {
+            Forked::Child => work(),
+            Forked::Parent(child) => finish(
+                supervisor,
+                waitpid(Some(child), WaitOptions::empty()).map(drop).during(Step::Supervise),
+            ),
+        }
+    };
+    match mechanism {
+        Mechanism::UserNamespace => identity::enter_user_namespace(identity),
+        Mechanism::Namespaces => as_init(&|| Ok(())),
+        Mechanism::NewRoot => as_init(&new_root),
+        Mechanism::Proc => as_init(&|| Root::create()?.add(&private("/proc", Kind::Proc), None)),
+        Mechanism::Terminal => as_init(&terminal),
+        Mechanism::Network => {
+            identity::enter_user_namespace(identity).and_then(|()| network::create(&[]).map(drop))
+        }
+        Mechanism::Seccomp => filter(identity).during(Step::Seccomp),
+        Mechanism::Landlock => second_wall().during(Step::Landlock),
+        Mechanism::MapOwners(path) => {
+            map_owners(process, path, identity).during(Step::MapOwners(path.display().to_string()))
+        }
+    }?;
+    supervisor.send(&Report::Ready, &[]).during(Step::Communicate)
+}
+
+fn private(path: &str, kind: Kind) -> Mount {
+    Mount { path: path.into(), kind, on_private: true, reason: String::new() }
+}
+
+fn new_root() -> Result<(), Failure> {
+    let source = Path::new("/etc");
+    let tree = sources::open_source(source, Access::Read).during(Step::NewRoot)?;
+    let root = Root::create()?;
+    root.add(
+        &private("/etc", Kind::Bind { source: source.into(), access: Access::Read, owner: None }),
+        Some(tree),
+    )?;
+    root.enter()
+}
+
+fn terminal() -> Result<(), Failure> {
+    let root = Root::create()?;
+    root.add(&private("/dev/pts", Kind::Terminals), None)?;
+    root.add(&private("/dev/ptmx", Kind::Link { target: "pts/ptmx".into() }), None)?;
+    root.enter()?;
+    setsid().during(Step::Terminal)?;
+    Terminal::open().map(drop).during(Step::Terminal)
+}
+
+fn filter(identity: Identity) -> io::Result<()> {
+    seccomp::load(identity)?;
+    must_be_refused(unshare(Namespaces::NEWUSER))
+}
+
+fn second_wall() -> io::Result<()> {
+    let abi = Landlock::available()?.ok_or(rustix::io::Errno::NOSYS)?;
+    landlock::restrict(abi, &[], &Streams { streams: [None, None, None], terminal: false })?;
+    must_be_refused(std::fs::File::open("/dev/null").map(drop))
+}
+
+fn must_be_refused(attempt: io::Result<()>) -> io::Result<()> {
+    match attempt {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        _ => Err(io::Error::other("it loaded, and did not refuse what it forbids")),
+    }
+}
+
+fn map_owners(process: &SingleThreaded, path: &Path, identity: Identity) -> io::Result<()> {
+    let stand_in = identity.stand_in.ok_or(rustix::io::Errno::PERM)?;
+    let metadata = path.metadata()?;
+    let mapping =
+        identity::owner_mapping(process, Owner { uid: metadata.uid(), gid: metadata.gid() }, stand_in)?;
+    sources::map_tree(sources::open_source(path, Access::Write)?.as_fd(), mapping.as_fd())
+}

@@ -1,0 +1,160 @@
+//! The system-call filter: a list of the abilities that a run has no use for.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use libc::c_long;
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+
+use crate::Identity;
+
+/// Newer than `libc`'s tables. The number is the same on every architecture.
+const SYS_OPEN_TREE_ATTR: c_long = 467;
+const SYS_FCHMODAT2: c_long = 452;
+/// One past the last call that was reviewed for this list. Later ones, and the whole x32 ABI, whose
+/// numbers have bit 30 set, do not exist for a run.
+const FIRST_UNREVIEWED: u32 = 470;
+
+/// Refused with EPERM.
+const FORBIDDEN: &[c_long] = &[
+    // Changing the view of the file system, by the old calls and the new.
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_chroot,
+    libc::SYS_open_tree,
+    SYS_OPEN_TREE_ATTR,
+    libc::SYS_move_mount,
+    libc::SYS_fsopen,
+    libc::SYS_fsconfig,
+    libc::SYS_fsmount,
+    libc::SYS_fspick,
+    libc::SYS_mount_setattr,
+    libc::SYS_open_by_handle_at,
+    libc::SYS_setns,
+    // Keyrings are not namespaced: the user's session keyring is inherited.
+    libc::SYS_keyctl,
+    libc::SYS_add_key,
+    libc::SYS_request_key,
+    // Large parts of the kernel that exploits lean on.
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_userfaultfd,
+    // The machine's own state.
+    libc::SYS_syslog,
+    libc::SYS_kexec_load,
+    libc::SYS_kexec_file_load,
+    libc::SYS_init_module,
+    libc::SYS_finit_module,
+    libc::SYS_delete_module,
+    libc::SYS_reboot,
+    libc::SYS_swapon,
+    libc::SYS_swapoff,
+    libc::SYS_acct,
+    libc::SYS_quotactl,
+    libc::SYS_quotactl_fd,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_iopl,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_ioperm,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_modify_ldt,
+];
+
+/// Answered with ENOSYS, so that programs fall back to calls whose arguments a filter can see.
+const ABSENT: &[c_long] =
+    &[libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
+
+/// Typing into a terminal, the console's selection buffer, and loading a line discipline.
+const FORBIDDEN_IOCTLS: [u32; 3] = [libc::TIOCSTI as u32, libc::TIOCLINUX as u32, libc::TIOCSETD as u32];
+
+/// Each of these stays inside the network namespace. Others, vsock above all, do not.
+const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+
+/// The calls that set a file's mode, and which argument the mode is. What a run that root started
+/// writes belongs to root on disk, so a set-id bit there would be a way to root for any user.
+const MODE_ARGUMENTS: &[(c_long, u8)] = &[
+    (libc::SYS_fchmod, 1),
+    (libc::SYS_fchmodat, 2),
+    (SYS_FCHMODAT2, 2),
+    (libc::SYS_openat, 3),
+    (libc::SYS_mknodat, 2),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chmod, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, 2),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_creat, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_mknod, 1),
+];
+
+type Calls = BTreeMap<i64, Vec<SeccompRule>>;
+
+/// A call through a foreign ABI, such as i386's, kills the process.
+pub(super) fn load(identity: Identity) -> io::Result<()> {
+    for program in programs(identity.stand_in.is_some()).map_err(io::Error::other)? {
+        seccompiler::apply_filter(&program).map_err(|error| match error {
+            seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause) => cause,
+            other => io::Error::other(other),
+        })?;
+    }
+    Ok(())
+}
+
+/// A compiled filter has one answer, so there are two.
+fn programs(started_by_root: bool) -> Result<[BpfProgram; 2], BackendError> {
+    let always = |calls: &[c_long]| calls.iter().map(|call| (*call, Vec::new())).collect::<Calls>();
+    let (mut forbidden, mut absent) = (always(FORBIDDEN), always(ABSENT));
+
+    // Without a new user namespace there is no capability with which to make any other kind.
+    for call in [libc::SYS_clone, libc::SYS_unshare] {
+        forbidden
+            .insert(call, vec![SeccompRule::new(vec![has_bits(0, libc::CLONE_NEWUSER.cast_unsigned())?])?]);
+    }
+    let requests =
+        FORBIDDEN_IOCTLS.map(|request| SeccompRule::new(vec![argument(1, SeccompCmpOp::Eq, request)?]));
+    forbidden.insert(libc::SYS_ioctl, requests.into_iter().collect::<Result<_, _>>()?);
+    for call in [libc::SYS_socket, libc::SYS_socketpair] {
+        let none_of = SOCKET_FAMILIES.map(|family| argument(0, SeccompCmpOp::Ne, family.cast_unsigned()));
+        forbidden.insert(call, vec![SeccompRule::new(none_of.into_iter().collect::<Result<_, _>>()?)?]);
+    }
+    if started_by_root {
+        for &(call, mode) in MODE_ARGUMENTS {
+            let bits = [libc::S_ISUID, libc::S_ISGID].map(|bit| SeccompRule::new(vec![has_bits(mode, bit)?]));
+            forbidden.insert(call, bits.into_iter().collect::<Result<_, _>>()?);
+        }
+        absent.insert(libc::SYS_openat2, Vec::new());
+    }
+    Ok([
+        compile(forbidden, libc::EPERM)?,
+        [&refuse_unreviewed()[..], &compile(absent, libc::ENOSYS)?].concat(),
+    ])
+}
+
+/// The kernel reads only the low 32 bits of these arguments, so the filter must too.
+fn argument(index: u8, comparison: SeccompCmpOp, value: u32) -> Result<SeccompCondition, BackendError> {
+    SeccompCondition::new(index, SeccompCmpArgLen::Dword, comparison, value.into())
+}
+
+fn has_bits(index: u8, bits: u32) -> Result<SeccompCondition, BackendError> {
+    argument(index, SeccompCmpOp::MaskedEq(bits.into()), bits)
+}
+
+fn compile(calls: Calls, errno: i32) -> Result<BpfProgram, BackendError> {
+    let refuse = SeccompAction::Errno(errno.cast_unsigned());
+    SeccompFilter::new(calls, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?.try_into()
+}
+
+/// `seccompiler` cannot compare the call's number with a bound.
+fn refuse_unreviewed() -> [sock_filter; 3] {
+    let instruction = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+    [
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, FIRST_UNREVIEWED),
+        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS.cast_unsigned()),
+    ]
+}

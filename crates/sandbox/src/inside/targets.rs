@@ -1,0 +1,114 @@
+//! Finding and making mount points in the new root, without ever following a link.
+//!
+//! A kept home holds whatever earlier runs left there. An entry that is in the way is renamed, so it
+//! neither steers a mount nor is lost.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, ResolveFlags};
+use rustix::io::Errno;
+
+/// Another run with the same home may be making the same entry.
+const ATTEMPTS: usize = 8;
+const MAX_DISPLACED: usize = 1000;
+
+/// What a mount point has to be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape<'a> {
+    Directory,
+    File,
+    Link(&'a Path),
+}
+
+pub(super) fn is_directory(entry: BorrowedFd<'_>) -> io::Result<bool> {
+    Ok(FileType::from_raw_mode(fs::fstat(entry)?.st_mode) == FileType::Directory)
+}
+
+/// Opens the entry at `path` itself, even if it is a link.
+pub(super) fn find(root: BorrowedFd<'_>, path: &Path) -> io::Result<OwnedFd> {
+    open(root, path, OFlags::PATH)
+}
+
+pub(super) fn open(root: BorrowedFd<'_>, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    let below = Path::new(".").join(path.strip_prefix("/").unwrap_or(path));
+    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(fs::openat2(root, below, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH)?)
+}
+
+/// Makes `path` have `shape`, with directories above it.
+pub(super) fn make(root: BorrowedFd<'_>, path: &Path, shape: Shape<'_>) -> io::Result<OwnedFd> {
+    let (parent, name) = make_parent(root, path)?;
+    for _ in 0..ATTEMPTS {
+        let step = match find(parent.as_fd(), Path::new(name)) {
+            Ok(entry) if has_shape(entry.as_fd(), shape)? => return Ok(entry),
+            Ok(_) => displace(parent.as_fd(), name),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => create(parent.as_fd(), name, shape),
+            Err(error) => return Err(error),
+        };
+        if !matches!(step, Err(Errno::EXIST | Errno::NOENT)) {
+            step?;
+        }
+    }
+    Err(Errno::BUSY.into())
+}
+
+/// Writes a file, unless something is there already.
+pub(super) fn write_new(root: BorrowedFd<'_>, path: &Path, content: &[u8]) -> io::Result<()> {
+    let (parent, name) = make_parent(root, path)?;
+    match fs::openat(
+        parent,
+        name,
+        OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+        0o644.into(),
+    ) {
+        Err(Errno::EXIST) => Ok(()),
+        file => File::from(file?).write_all(content),
+    }
+}
+
+fn make_parent<'a>(root: BorrowedFd<'_>, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    let directory = open(root, parent, OFlags::PATH | OFlags::DIRECTORY)
+        .or_else(|_| make(root, parent, Shape::Directory))?;
+    Ok((directory, name))
+}
+
+fn has_shape(entry: BorrowedFd<'_>, shape: Shape<'_>) -> io::Result<bool> {
+    Ok(match (FileType::from_raw_mode(fs::fstat(entry)?.st_mode), shape) {
+        (FileType::Directory, Shape::Directory) | (FileType::RegularFile, Shape::File) => true,
+        (FileType::Symlink, Shape::Link(target)) => {
+            fs::readlinkat(entry, "", Vec::new())?.as_bytes() == target.as_os_str().as_encoded_bytes()
+        }
+        _ => false,
+    })
+}
+
+fn create(parent: BorrowedFd<'_>, name: &OsStr, shape: Shape<'_>) -> Result<(), Errno> {
+    match shape {
+        Shape::Directory => fs::mkdirat(parent, name, 0o755.into()),
+        Shape::File => fs::mknodat(parent, name, FileType::RegularFile, 0o644.into(), 0),
+        Shape::Link(target) => fs::symlinkat(target, parent, name),
+    }
+}
+
+fn displace(parent: BorrowedFd<'_>, name: &OsStr) -> Result<(), Errno> {
+    // A link holds no work, and a toolchain's link changes with every upgrade.
+    if FileType::from_raw_mode(fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode)
+        == FileType::Symlink
+    {
+        return fs::unlinkat(parent, name, AtFlags::empty());
+    }
+    for number in 1..=MAX_DISPLACED {
+        let mut aside = OsString::from(name);
+        aside.push(format!(".displaced-{number}"));
+        match fs::renameat_with(parent, name, parent, &aside, RenameFlags::NOREPLACE) {
+            Err(Errno::EXIST) => {}
+            moved => return moved,
+        }
+    }
+    Err(Errno::NOTEMPTY)
+}

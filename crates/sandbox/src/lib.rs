@@ -1,0 +1,19 @@
+//! The boundary: a [`Plan`] that says what a run can see, and the processes that build it.
+//!
+//! [`Sandbox`] is the supervisor's end. Everything under `inside` runs in a fresh, single-threaded
+//! copy of the binary, which has no environment, no async runtime and no secret.
+
+mod channel;
+mod diagnosis;
+mod failure;
+mod inside;
+mod messages;
+mod outside;
+mod plan;
+
+pub use diagnosis::Diagnosis;
+pub use failure::{Failure, Step};
+pub use inside::serve_if_helper;
+pub use messages::Mechanism;
+pub use outside::{Change, Endpoints, Orders, Sandbox, Stream, probe};
+pub use plan::{Access, Identity, Kind, Landlock, Mount, Owner, Plan, Program, Route, addresses};

@@ -1,0 +1,72 @@
+//! What the supervisor and its helper say to each other.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plan::any_path;
+use crate::{Failure, Identity, Plan};
+
+/// The `argv[0]` under which a binary becomes the helper.
+pub(crate) const HELPER_NAME: &str = "caisson-init";
+/// Its only argument. The messages have no version of their own, so both ends must match.
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The supervisor's first message.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Comes with a descriptor for each standard stream that is not on the terminal.
+    Launch {
+        plan: Box<Plan>,
+        terminal: bool,
+        on_terminal: [bool; 3],
+    },
+    Probe {
+        mechanism: Mechanism,
+        identity: Identity,
+    },
+}
+
+/// Something that the boundary needs from the kernel.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mechanism {
+    UserNamespace,
+    Namespaces,
+    NewRoot,
+    Proc,
+    Terminal,
+    Network,
+    Seccomp,
+    Landlock,
+    /// An ID-mapped mount of this directory.
+    MapOwners(#[serde(with = "any_path")] PathBuf),
+}
+
+/// The supervisor's later messages, to init.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Order {
+    TrustBundle(String),
+    Start,
+    /// To the command, or, like a key on the terminal, to the whole foreground job.
+    Signal {
+        number: i32,
+        whole_job: bool,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Report {
+    /// Init exists, as a child of the supervisor.
+    Forked {
+        pid: i32,
+    },
+    /// Comes with the gateway's sockets.
+    Network,
+    /// Init is confined and waits for `Start`. Comes with the terminal's master, if there is one.
+    Ready,
+    Running,
+    Stopped,
+    /// The command's wait status. No other process is left.
+    Ended(i32),
+    Failed(Failure),
+}

@@ -1,0 +1,203 @@
+//! The supervisor's end of a sandbox.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+
+use rustix::io::retry_on_intr;
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
+};
+
+use crate::channel::Channel;
+use crate::failure::During;
+use crate::messages::{HELPER_NAME, Order, Report, Request, VERSION};
+use crate::{Failure, Identity, Mechanism, Plan, Step};
+
+/// A sandbox, from its launch to its end. Dropping it ends every process in it.
+///
+/// The kernel kills init when the *thread* that made this ends, so keep it on that thread.
+#[derive(Debug)]
+pub struct Sandbox {
+    channel: Arc<Channel>,
+    launcher: Child,
+    init: Option<OwnedFd>,
+}
+
+/// What one of the command's standard streams is.
+#[derive(Debug)]
+pub enum Stream {
+    Descriptor(OwnedFd),
+    /// The run's private terminal.
+    Terminal,
+}
+
+/// What was made inside the run, to be served from outside.
+#[derive(Debug)]
+pub struct Endpoints {
+    pub dns_datagrams: OwnedFd,
+    pub dns_streams: OwnedFd,
+    /// A raw socket that gets a copy of the reset with which the kernel refuses an address.
+    pub refusals: OwnedFd,
+    /// TCP listeners, one for each address family.
+    pub listeners: Vec<OwnedFd>,
+    pub terminal: Option<OwnedFd>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Change {
+    Stopped,
+    Ended(ExitStatus),
+}
+
+/// Sends signals into a sandbox, from any thread.
+#[derive(Debug, Clone)]
+pub struct Orders(Arc<Channel>);
+
+impl Sandbox {
+    /// Starts `helper` as the launcher. It does nothing until it is given a plan.
+    pub fn new(helper: &Path) -> Result<Self, Failure> {
+        let (ours, theirs) = Channel::pair().during(Step::StartHelper)?;
+        // A fresh exec, not a fork: a fork would carry this process's environment and memory inside.
+        let launcher = Command::new(helper)
+            .arg0(HELPER_NAME)
+            .arg(VERSION)
+            .env_clear()
+            .process_group(0)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .during(Step::StartHelper)?;
+        Ok(Self { channel: Arc::new(ours), launcher, init: None })
+    }
+
+    /// Has the boundary built. The caller is free to work meanwhile, and then calls [`ready`](Self::ready).
+    pub fn build(&mut self, plan: Plan, streams: [Stream; 3], terminal: bool) -> Result<(), Failure> {
+        let on_terminal = streams.each_ref().map(|stream| matches!(stream, Stream::Terminal));
+        let descriptors: Vec<_> = streams
+            .iter()
+            .filter_map(|stream| match stream {
+                Stream::Descriptor(descriptor) => Some(descriptor.as_fd()),
+                Stream::Terminal => None,
+            })
+            .collect();
+        let sent =
+            self.channel.send(&Request::Launch { plan: Box::new(plan), terminal, on_terminal }, &descriptors);
+        self.explain(sent)
+    }
+
+    /// Waits until the boundary stands. `trust_bundle` is the content of the plan's, if it has one.
+    pub fn ready(&mut self, trust_bundle: Option<String>) -> Result<Endpoints, Failure> {
+        let sent = trust_bundle.map_or(Ok(()), |bundle| self.channel.send(&Order::TrustBundle(bundle), &[]));
+        self.explain(sent)?;
+        let mut sockets = Vec::new().into_iter();
+        let terminal = loop {
+            match self.receive()? {
+                (Report::Network, descriptors) => sockets = descriptors.into_iter(),
+                (Report::Ready, descriptors) => break descriptors.into_iter().next(),
+                (other, _) => return Err(unexpected(&other)),
+            }
+        };
+        let mut next = || sockets.next().ok_or_else(|| unexpected(&Report::Ready));
+        let (dns_datagrams, dns_streams, refusals) = (next()?, next()?, next()?);
+        Ok(Endpoints { dns_datagrams, dns_streams, refusals, listeners: sockets.collect(), terminal })
+    }
+
+    /// Starts the command, and returns once it has been executed.
+    pub fn start(&mut self) -> Result<(), Failure> {
+        let sent = self.channel.send(&Order::Start, &[]);
+        self.explain(sent)?;
+        match self.receive()?.0 {
+            Report::Running => Ok(()),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    /// Blocks until the command stops or ends. The sandbox is readable when that would be at once.
+    pub fn next_change(&mut self) -> Result<Change, Failure> {
+        match self.receive()?.0 {
+            Report::Stopped => Ok(Change::Stopped),
+            Report::Ended(status) => Ok(Change::Ended(ExitStatus::from_raw(status))),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    pub fn orders(&self) -> Orders {
+        Orders(Arc::clone(&self.channel))
+    }
+
+    fn receive(&mut self) -> Result<(Report, Vec<OwnedFd>), Failure> {
+        loop {
+            match self.channel.receive().during(Step::Communicate)? {
+                (Report::Failed(failure), _) => return Err(failure),
+                (Report::Forked { pid }, _) => {
+                    let pid = Pid::from_raw(pid).ok_or_else(|| unexpected(&Report::Forked { pid }))?;
+                    self.init = Some(pidfd_open(pid, PidfdFlags::empty()).during(Step::Supervise)?);
+                }
+                report => return Ok(report),
+            }
+        }
+    }
+
+    /// When the other end has hung up, what it said last is the real cause.
+    fn explain(&mut self, sent: io::Result<()>) -> Result<(), Failure> {
+        match sent {
+            Err(error)
+                if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) =>
+            {
+                loop {
+                    self.receive()?;
+                }
+            }
+            sent => sent.during(Step::Communicate),
+        }
+    }
+}
+
+impl AsFd for Sandbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // Both helpers end when they can read no more, and the launcher first says which pid init has.
+        let _ = rustix::net::shutdown(&*self.channel, rustix::net::Shutdown::Write);
+        while self.init.is_none()
+            && self.receive().err().is_none_or(|failure| failure.step != Step::Communicate)
+        {}
+        if let Some(init) = &self.init {
+            let _ = pidfd_send_signal(init, Signal::KILL);
+            let _ = retry_on_intr(|| waitid(WaitId::PidFd(init.as_fd()), WaitIdOptions::EXITED));
+        }
+        let _ = self.launcher.wait();
+    }
+}
+
+impl Orders {
+    /// Signals the command, or with `whole_job` its foreground process group. Does nothing once the
+    /// run is over.
+    pub fn signal(&self, signal: Signal, whole_job: bool) {
+        let _ = self.0.send(&Order::Signal { number: signal.as_raw(), whole_job }, &[]);
+    }
+}
+
+/// Tries one mechanism for real, in a process of its own.
+pub fn probe(helper: &Path, mechanism: Mechanism, identity: Identity) -> Result<(), Failure> {
+    let mut sandbox = Sandbox::new(helper)?;
+    let sent = sandbox.channel.send(&Request::Probe { mechanism, identity }, &[]);
+    sandbox.explain(sent)?;
+    match sandbox.receive()?.0 {
+        Report::Ready => Ok(()),
+        other => Err(unexpected(&other)),
+    }
+}
+
+fn unexpected(report: &Report) -> Failure {
+    Failure::new(Step::Communicate, io::Error::other(format!("unexpected report {report:?}")))
+}

@@ -1,0 +1,223 @@
+//! The builder for a run.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Output};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use caisson_journal::Event;
+use caisson_policy::Flags;
+
+use crate::events::Listener;
+use crate::{Error, Prepared, Run, Screen, Stdio};
+
+static CAN_BE_HELPER: AtomicBool = AtomicBool::new(false);
+
+/// Call this first in `main`. A run's init is a fresh copy of the calling program, in which this
+/// takes over and never returns. In any other process it returns at once.
+pub fn serve_if_helper() {
+    caisson_sandbox::serve_if_helper();
+    CAN_BE_HELPER.store(true, Ordering::Relaxed);
+}
+
+pub(crate) fn this_program() -> Result<PathBuf, Error> {
+    if CAN_BE_HELPER.load(Ordering::Relaxed) { Ok("/proc/self/exe".into()) } else { Err(Error::NoHelper) }
+}
+
+/// A command to run inside the boundary, built like [`std::process::Command`].
+///
+/// The user's, the project's and the organisation's policy files apply, as they do to `caisson run`.
+/// The methods that grant something are the flags of the same names.
+#[derive(Clone)]
+pub struct Command {
+    pub(crate) program: OsString,
+    pub(crate) arguments: Vec<OsString>,
+    pub(crate) directory: PathBuf,
+    pub(crate) flags: Flags,
+    pub(crate) policy_file: Option<PathBuf>,
+    pub(crate) name: Option<String>,
+    pub(crate) outer_environment: Option<BTreeMap<OsString, OsString>>,
+    pub(crate) helper: Option<PathBuf>,
+    pub(crate) streams: [Option<Stdio>; 3],
+    pub(crate) foreground: bool,
+    pub(crate) listener: Option<Listener>,
+}
+
+impl Command {
+    /// `program` is looked up inside the run, never outside.
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self {
+            program: program.as_ref().to_owned(),
+            arguments: Vec::new(),
+            directory: ".".into(),
+            flags: Flags::default(),
+            policy_file: None,
+            name: None,
+            outer_environment: None,
+            helper: None,
+            streams: Default::default(),
+            foreground: false,
+            listener: None,
+        }
+    }
+
+    pub fn arg(&mut self, argument: impl AsRef<OsStr>) -> &mut Self {
+        self.args([argument])
+    }
+
+    pub fn args(&mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
+        self.arguments.extend(arguments.into_iter().map(|argument| argument.as_ref().to_owned()));
+        self
+    }
+
+    /// Where the command starts, which also decides the project.
+    pub fn current_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
+        self.directory = directory.as_ref().to_owned();
+        self
+    }
+
+    /// Sets a variable inside. None is inherited.
+    pub fn env(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
+        self.flags.env.push([name.as_ref(), value.as_ref()].join(OsStr::new("=")));
+        self
+    }
+
+    /// Copies a variable from outside.
+    pub fn pass_env(&mut self, name: &str) -> &mut Self {
+        self.flags.env.push(name.into());
+        self
+    }
+
+    /// Lets the run reach `HOST[:PORT]`.
+    pub fn allow(&mut self, rule: impl Into<String>) -> &mut Self {
+        self.flags.allow.push(rule.into());
+        self
+    }
+
+    pub fn deny(&mut self, rule: impl Into<String>) -> &mut Self {
+        self.flags.deny.push(rule.into());
+        self
+    }
+
+    pub fn read(&mut self, path: impl Into<PathBuf>) -> &mut Self {
+        self.flags.read.push(path.into());
+        self
+    }
+
+    pub fn write(&mut self, path: impl Into<PathBuf>) -> &mut Self {
+        self.flags.write.push(path.into());
+        self
+    }
+
+    /// Allows `host`, and makes the variable `name` a placeholder that is real only on the way there.
+    ///
+    /// A policy with a secret makes this process non-dumpable, for good.
+    pub fn secret(&mut self, name: &str, host: &str) -> &mut Self {
+        self.flags.secret.push(format!("{name}@{host}"));
+        self
+    }
+
+    pub fn profile(&mut self, name: impl Into<String>) -> &mut Self {
+        self.flags.profile.push(name.into());
+        self
+    }
+
+    /// Replaces every grant that was made through this builder.
+    pub fn flags(&mut self, flags: Flags) -> &mut Self {
+        self.flags = flags;
+        self
+    }
+
+    pub fn policy_file(&mut self, path: impl Into<PathBuf>) -> &mut Self {
+        self.policy_file = Some(path.into());
+        self
+    }
+
+    /// A name for the run's record.
+    pub fn name(&mut self, name: impl Into<String>) -> &mut Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// The environment outside, in place of this process's: it gives the home, `PATH` and secrets.
+    pub fn outer_environment(
+        &mut self,
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> &mut Self {
+        self.outer_environment =
+            Some(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect());
+        self
+    }
+
+    /// A `caisson` binary of this version to be init, for a program that cannot call [`serve_if_helper`].
+    pub fn helper(&mut self, binary: impl Into<PathBuf>) -> &mut Self {
+        self.helper = Some(binary.into());
+        self
+    }
+
+    pub fn stdin(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.streams[0] = Some(stream.into());
+        self
+    }
+
+    pub fn stdout(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.streams[1] = Some(stream.into());
+        self
+    }
+
+    pub fn stderr(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.streams[2] = Some(stream.into());
+        self
+    }
+
+    /// Makes this process stand for the command: its signals are passed on, it stops when the command
+    /// does, and its terminal is the run's `/dev/tty`. Only one run at a time can have this.
+    pub fn foreground(&mut self, foreground: bool) -> &mut Self {
+        self.foreground = foreground;
+        self
+    }
+
+    /// Hears each distinct event once, on one of Caisson's threads. The run's network waits for it.
+    pub fn on_event(&mut self, listener: impl Fn(&Event, Screen) + Send + Sync + 'static) -> &mut Self {
+        self.listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// Reads the policy and the secrets and makes the plan. Nothing is written or started.
+    pub fn prepare(&self) -> Result<Prepared, Error> {
+        Prepared::new(self)
+    }
+
+    /// Returns once the boundary stands and the command has been executed in it.
+    pub fn spawn(&self) -> Result<Run, Error> {
+        Run::start(self.clone())
+    }
+
+    pub fn status(&self) -> Result<ExitStatus, Error> {
+        self.spawn()?.wait()
+    }
+
+    /// Unless they were set, input is empty and both outputs are collected.
+    pub fn output(&self) -> Result<Output, Error> {
+        let mut command = self.clone();
+        for (stream, default) in
+            command.streams.iter_mut().zip([Stdio::null(), Stdio::piped(), Stdio::piped()])
+        {
+            stream.get_or_insert(default);
+        }
+        Run::start(command)?.wait_with_output()
+    }
+}
+
+/// Leaves out what may hold a secret.
+impl fmt::Debug for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Command")
+            .field("program", &self.program)
+            .field("directory", &self.directory)
+            .finish_non_exhaustive()
+    }
+}

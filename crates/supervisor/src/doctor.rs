@@ -1,0 +1,135 @@
+//! What this machine can enforce, found by trying.
+
+use std::path::Path;
+
+use caisson_sandbox::{Landlock, Mechanism, probe};
+
+use crate::command::this_program;
+use crate::{Error, Workspace};
+
+/// The result of trying one thing.
+#[derive(Debug, Clone, serde::Serialize)]
+#[non_exhaustive]
+pub struct Check {
+    pub id: &'static str,
+    pub status: Status,
+    pub detail: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Status {
+    Ok,
+    /// Runs start, with something less.
+    Limited,
+    /// No run can start.
+    Failed,
+    /// It needs something that failed.
+    Untried,
+}
+
+const IN_A_USER_NAMESPACE: [(&str, Mechanism, &str); 5] = [
+    ("namespaces", Mechanism::Namespaces, "made mount, PID, IPC, UTS and cgroup namespaces"),
+    ("mounts", Mechanism::NewRoot, "built a new root and switched to it"),
+    ("proc", Mechanism::Proc, "mounted a private /proc"),
+    ("terminal", Mechanism::Terminal, "opened a private pseudo-terminal"),
+    ("network", Mechanism::Network, "made a network namespace and loaded its nftables rules"),
+];
+
+impl Workspace {
+    /// Tries each mechanism that a run needs, in a process of its own.
+    pub fn doctor(&self) -> Result<Vec<Check>, Error> {
+        let helper = this_program()?;
+        let attempt = |mechanism| Ok(probe(&helper, mechanism, self.host.identity)?);
+        let first = Check::of("user-namespace", attempt(Mechanism::UserNamespace), "made a user namespace");
+        let can_go_on = first.status == Status::Ok;
+        let mut checks = vec![first];
+        checks.extend(IN_A_USER_NAMESPACE.map(|(id, mechanism, detail)| match can_go_on {
+            true => Check::of(id, attempt(mechanism), detail),
+            false => {
+                Check { id, status: Status::Untried, detail: "needs a user namespace".into(), fix: None }
+            }
+        }));
+        checks.push(Check::of(
+            "seccomp",
+            attempt(Mechanism::Seccomp),
+            "loaded the filter and saw it refuse a call",
+        ));
+        checks.push(landlock(|| attempt(Mechanism::Landlock)));
+
+        let state = &self.state.directory.path;
+        checks.push(Check::of("state", self.state.create(), &state.display().to_string()));
+        if self.host.identity.stand_in.is_some() {
+            let mut trees = [state, &self.project]
+                .into_iter()
+                .filter(|tree| **tree == *state || self.require_project().is_ok());
+            let mapped = trees.try_for_each(|tree| attempt(Mechanism::MapOwners(tree.clone())));
+            checks.push(Check::of(
+                "root",
+                mapped,
+                "made ID-mapped mounts, so a run needs none of root's ids",
+            ));
+        }
+        checks.push(self.certificates());
+        let policy = self.policy(None, &caisson_policy::Flags::default());
+        checks.push(Check::of("policy", policy.map(drop), "read every policy file that applies here"));
+        Ok(checks)
+    }
+
+    fn certificates(&self) -> Check {
+        let id = "certificates";
+        let is_usable = |path: &Path| path.metadata().is_ok_and(|bundle| bundle.len() > 0);
+        match self.known.certificate_bundles.expand(&self.host).find(|path| is_usable(path)) {
+            Some(bundle) => Check::of(id, Ok(()), &bundle.display().to_string()),
+            None => Check::limited(
+                id,
+                "no system bundle, so only `extra_roots` can vouch for a secret's host",
+                "install ca-certificates",
+            ),
+        }
+    }
+}
+
+fn landlock(attempt: impl FnOnce() -> Result<(), Error>) -> Check {
+    const ID: &str = "landlock";
+    const SOCKETS: &str =
+        "a host socket in a granted tree is covered only if it is listed when the run starts";
+    let available = Landlock::available();
+    if matches!(available, Ok(None)) {
+        let detail =
+            format!("missing or too old, so the mounts are the only wall around files, and {SOCKETS}");
+        return Check::limited(ID, &detail, "use Linux 5.19 or later, with landlock in the lsm= boot option");
+    }
+    match (attempt(), available) {
+        (Ok(()), Ok(Some(landlock))) if landlock.covers_socket_paths() => {
+            Check::of(ID, Ok(()), &format!("applied ABI {} and saw it refuse a file", landlock.abi()))
+        }
+        (Ok(()), Ok(Some(landlock))) => Check::limited(
+            ID,
+            &format!("applied ABI {}, with which {SOCKETS}", landlock.abi()),
+            "use a kernel with Landlock ABI 9",
+        ),
+        (outcome, _) => Check::of(ID, outcome, "applied it and saw it refuse a file"),
+    }
+}
+
+impl Check {
+    fn of(id: &'static str, outcome: Result<(), Error>, detail: &str) -> Self {
+        match outcome {
+            Ok(()) => Self { id, status: Status::Ok, detail: detail.to_owned(), fix: None },
+            Err(error) => {
+                let place = error
+                    .place()
+                    .map(|place| format!("{}:{}: ", place.file, place.line()))
+                    .unwrap_or_default();
+                Self { id, status: Status::Failed, detail: format!("{place}{error}"), fix: error.hint() }
+            }
+        }
+    }
+
+    fn limited(id: &'static str, detail: &str, fix: &str) -> Self {
+        Self { id, status: Status::Limited, detail: detail.to_owned(), fix: Some(fix.to_owned()) }
+    }
+}

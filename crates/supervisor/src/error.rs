@@ -1,0 +1,168 @@
+//! Why a run was refused or broke.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use caisson_policy::{Origin, Place, Problem};
+use caisson_sandbox::Failure;
+
+/// Its text can hold names that a project chose: escape it before showing it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Policy(#[from] caisson_policy::Error),
+    #[error("{}: {problem}", path.display())]
+    Path { path: PathBuf, problem: PathProblem, origin: Option<Box<Origin>> },
+    #[error("{source}")]
+    Secret { source: caisson_secrets::Error, origin: Box<Origin> },
+    #[error("the value of the secret {secret} is in {place}, where the run could read it")]
+    SecretExposed { secret: String, place: String },
+    #[error("the command for the secret {secret} is not installed where no run can write: {program}")]
+    SecretProgram { secret: String, program: String, origin: Box<Origin> },
+    #[error("{} cannot be a project: it holds much more than one, or programs that the host runs", .0.display())]
+    NotAProject(PathBuf),
+    #[error("there is no usable home directory")]
+    NoHome,
+    #[error("cannot use {} for Caisson's state: {source}", path.display())]
+    State { path: PathBuf, source: io::Error },
+    #[error("there is no caisson.toml in {}", .0.display())]
+    NoProjectPolicy(PathBuf),
+    #[error("`{0}` cannot name a run")]
+    RunName(String),
+    #[error("cannot pass {stream} into the run: {source}")]
+    Stream { stream: &'static str, source: io::Error },
+    #[error("{0}{cause}", cause = .0.diagnose().cause.map(|cause| format!(": {cause}")).unwrap_or_default())]
+    Sandbox(#[from] Failure),
+    #[error(transparent)]
+    Gateway(#[from] caisson_gateway::Error),
+    #[error(transparent)]
+    Journal(#[from] caisson_journal::Error),
+    #[error("cannot supervise the run: {0}")]
+    Supervise(io::Error),
+    #[error("this program cannot be a run's init")]
+    NoHelper,
+    /// `outside` is where the host has the program, if that is not visible inside.
+    #[error("{program}: command not found")]
+    NotFound { program: String, outside: Option<PathBuf> },
+    #[error("{program}: cannot execute: {source}")]
+    NotExecutable { program: String, source: io::Error },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PathProblem {
+    #[error("no such file or directory")]
+    Missing,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it leads to {} through {}, a link that a run could have made", target.display(), link.display())]
+    UntrustedLink { link: PathBuf, target: PathBuf },
+    #[error("it is a link to {}, which holds much more than its name suggests", .0.display())]
+    BroadLink(PathBuf),
+    #[error("the root, /proc, /sys and /dev are the run's own, and cannot be granted")]
+    Reserved,
+    #[error("this is part of Caisson's own state or policy")]
+    CaissonsOwn,
+    #[error("not a character device under /dev, or one that gives a way to a terminal")]
+    NotADevice,
+    #[error("not a regular file")]
+    NotAFile,
+    #[error("it holds no PEM certificate, or a damaged one")]
+    NoCertificate,
+    #[error("a run can write here, so a secret's command cannot use it")]
+    Writable,
+}
+
+impl PathProblem {
+    pub(crate) fn at(self, path: &Path, origin: Option<&Origin>) -> Error {
+        Error::Path { path: path.to_owned(), problem: self, origin: origin.cloned().map(Box::new) }
+    }
+
+    fn hint(&self) -> String {
+        match self {
+            Self::Missing => "create it, correct the path, or stop naming it".into(),
+            Self::Io(_) => "check that you can open it".into(),
+            Self::UntrustedLink { target, .. } | Self::BroadLink(target) => {
+                format!("if that is what you mean, name {} itself", target.display())
+            }
+            Self::Reserved => "name the directories that the run needs; for a device use --device".into(),
+            Self::CaissonsOwn => "no grant reaches it: remove this one".into(),
+            Self::NotADevice => {
+                "name a device or a directory of them, such as /dev/dri or /dev/nvidia0".into()
+            }
+            Self::NotAFile => "name a file".into(),
+            Self::NoCertificate => "convert it: openssl x509 -inform der -in FILE -out FILE.pem".into(),
+            Self::Writable => "keep the program and its scripts outside every project and write grant".into(),
+        }
+    }
+}
+
+impl Error {
+    /// The change that would mend it.
+    pub fn hint(&self) -> Option<String> {
+        Some(match self {
+            Self::Policy(error) => error.hint(),
+            Self::Path { problem, .. } => problem.hint(),
+            Self::Secret { source, .. } => source.hint(),
+            Self::SecretExposed { secret, .. } => {
+                format!("use ${secret} inside the run, where it is a placeholder")
+            }
+            Self::SecretProgram { .. } => {
+                "install it in a system directory, or give its absolute path".into()
+            }
+            Self::NotAProject(_) => "change to the directory of one project first".into(),
+            Self::NoHome => "set HOME to an absolute path other than /".into(),
+            Self::State { .. } => {
+                "make it a directory of your own, or set XDG_STATE_HOME to another place".into()
+            }
+            Self::NoProjectPolicy(_) => "write one there first".into(),
+            Self::RunName(_) => {
+                "use up to 64 letters, digits, dots, dashes and underscores, other than `last`".into()
+            }
+            Self::Stream { .. } => "redirect it from a file, a pipe or /dev/null".into(),
+            Self::Sandbox(failure) => failure.diagnose().fix.into(),
+            Self::Gateway(error) => error.hint().into(),
+            Self::Journal(error) => error.hint().into(),
+            Self::Supervise(_) => {
+                "check the limits on open files and processes (ulimit -n, ulimit -u)".into()
+            }
+            Self::NoHelper => {
+                "call caisson_supervisor::serve_if_helper() first in main, or set Command::helper".into()
+            }
+            Self::NotFound { outside, .. } => {
+                let directory = outside.as_ref()?.parent()?.display();
+                format!("it is in {directory}, which the run cannot see: add --read {directory}")
+            }
+            Self::NotExecutable { .. } => return None,
+        })
+    }
+
+    /// The stretch of a policy file that is at fault.
+    pub fn place(&self) -> Option<&Place> {
+        self.origin()?.place.as_ref()
+    }
+
+    /// Whether what follows [`place`](Self::place) on its line is unknown, and so might be a secret.
+    pub fn is_unknown_key(&self) -> bool {
+        matches!(self, Self::Policy(error) if matches!(error.problem, Problem::UnknownKey { .. }))
+    }
+
+    /// The status with which `caisson run` exits for this.
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::NotFound { .. } => 127,
+            Self::NotExecutable { .. } => 126,
+            _ => 125,
+        }
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        match self {
+            Self::Policy(error) => Some(&error.origin),
+            Self::Path { origin, .. } => origin.as_deref(),
+            Self::Secret { origin, .. } | Self::SecretProgram { origin, .. } => Some(origin),
+            _ => None,
+        }
+    }
+}

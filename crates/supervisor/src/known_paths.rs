@@ -1,0 +1,59 @@
+//! The lists in `data/paths.toml`.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::Error;
+use crate::host::Host;
+
+/// A pattern stands for versions of a tool or snippets of a config, of which there are few.
+const MAX_MATCHES: usize = 1000;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct KnownPaths {
+    pub system: Patterns,
+    pub toolchains: Patterns,
+    pub program_directories: Vec<String>,
+    pub beside_programs: Vec<String>,
+    pub credentials: Patterns,
+    pub too_broad: Patterns,
+    pub off_limits: Patterns,
+    pub host_programs: Patterns,
+    pub certificate_bundles: Patterns,
+    pub certificate_variables: Vec<String>,
+    pub owner_checked: Patterns,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Patterns(Vec<String>);
+
+impl KnownPaths {
+    pub(crate) fn load() -> Result<Self, Error> {
+        toml::from_str(include_str!("../data/paths.toml"))
+            .map_err(|error| Error::Supervise(std::io::Error::other(error)))
+    }
+}
+
+impl Patterns {
+    /// The absolute paths that these stand for on `host`. They need not exist.
+    pub(crate) fn expand(&self, host: &Host) -> impl Iterator<Item = PathBuf> {
+        self.0.iter().flat_map(|pattern| expand(pattern, host).unwrap_or_default())
+    }
+}
+
+fn expand(pattern: &str, host: &Host) -> Option<Vec<PathBuf>> {
+    let (first, rest) = pattern.split_once('/').unwrap_or((pattern, ""));
+    let start = match first {
+        "" => Path::new("/"),
+        "~" => &host.home.path,
+        variable => host.path_variable(variable.strip_prefix('$')?)?,
+    };
+    let join = |base: &Path, rest: &str| if rest.is_empty() { base.to_owned() } else { base.join(rest) };
+    let Some((directory, after)) = rest.split_once('*') else { return Some(vec![join(start, rest)]) };
+    let (suffix, below) = after.split_once('/').unwrap_or((after, ""));
+    let entries = std::fs::read_dir(start.join(directory)).ok()?.flatten().take(MAX_MATCHES);
+    let matching = entries.filter(|entry| entry.file_name().as_encoded_bytes().ends_with(suffix.as_bytes()));
+    Some(matching.map(|entry| join(&entry.path(), below)).collect())
+}

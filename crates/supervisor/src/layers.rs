@@ -1,0 +1,75 @@
+//! Reading the layers of policy from disk.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use caisson_journal::Event;
+use caisson_policy::{CEILING_FILE, Flags, Layer, LayerName, Layers, MAX_POLICY_BYTES, Policy};
+
+use crate::exposure::read_file;
+use crate::resolve::{Resolved, resolve};
+use crate::{Error, PathProblem, ProjectPolicy, Workspace};
+
+#[derive(Debug)]
+pub(crate) struct Loaded {
+    pub policy: Policy,
+    /// The files that it was read from, which the run must not change.
+    pub files: Vec<Resolved>,
+}
+
+pub(crate) fn load(
+    workspace: &Workspace,
+    program: Option<&OsStr>,
+    policy_file: Option<&Path>,
+    flags: &Flags,
+) -> Result<Loaded, Error> {
+    let mut files = Vec::new();
+    let mut read = |name, path: &Path, file: Resolved| -> Result<Layer, Error> {
+        let bytes = read_file(&file, MAX_POLICY_BYTES).map_err(|problem| problem.at(path, None))?;
+        files.push(file);
+        Ok(Layer::parse(name, &path.to_string_lossy(), &bytes)?)
+    };
+    let mut read_if_present =
+        |name, path: &Path| optional(path)?.map(|file| read(name, path, file)).transpose();
+    let user = read_if_present(LayerName::User, &workspace.config_directory().join("config.toml"))?;
+    let ceiling = read_if_present(LayerName::Ceiling, Path::new(CEILING_FILE))?;
+    let policy_file = policy_file
+        .map(|path| {
+            read(LayerName::PolicyFile, path, workspace.resolve_named(&workspace.directory.join(path), None)?)
+        })
+        .transpose()?;
+    let project = ProjectPolicy::read(workspace)?.map(|project| {
+        let trust = project.trust();
+        files.push(project.file);
+        (project.layer, trust)
+    });
+    let (program, flags) = (program.map(OsStr::to_owned), flags.layer(&workspace.directory)?);
+    Ok(Loaded { policy: Layers { program, user, project, policy_file, flags, ceiling }.merge()?, files })
+}
+
+/// Only a file that is plainly absent is skipped. One that cannot be reached, or that a dangling
+/// link stands for, may hold denials.
+fn optional(path: &Path) -> Result<Option<Resolved>, Error> {
+    let file = resolve(path).map_err(|error| PathProblem::from(error).at(path, None))?;
+    let dangling = || {
+        [Some(path), path.parent()].into_iter().flatten().any(|entry| entry.is_symlink() && !entry.exists())
+    };
+    match file.metadata {
+        Some(_) => Ok(Some(file)),
+        None if !file.links.is_empty() && dangling() => Err(PathProblem::Missing.at(path, None)),
+        None => Ok(None),
+    }
+}
+
+impl Loaded {
+    pub(crate) fn notices(&self) -> Vec<Event> {
+        let message = match self.policy.withheld.len() {
+            0 => return Vec::new(),
+            1 => "caisson.toml is not trusted as it is now, so 1 grant in it does not apply".to_owned(),
+            count => {
+                format!("caisson.toml is not trusted as it is now, so {count} grants in it do not apply")
+            }
+        };
+        vec![Event::notice(message, "review it with `caisson trust`")]
+    }
+}

@@ -1,0 +1,167 @@
+//! Everything that is decided before a run starts.
+
+use std::path::{Path, PathBuf};
+
+use caisson_journal::{Event, RunId};
+use caisson_policy::{Key, Policy};
+use caisson_sandbox::{Failure, Plan, Program, Route, Step};
+use caisson_secrets::Vault;
+
+use crate::resolve::existing;
+use crate::secrets::is_program;
+use crate::view::{HOSTNAME, View};
+use crate::{Command, Error, Workspace, environment, layers, secrets};
+
+const MAX_NAME: usize = 64;
+
+/// A run that has been checked and planned, and not started.
+#[derive(Debug)]
+pub struct Prepared {
+    pub(crate) id: RunId,
+    pub(crate) workspace: Workspace,
+    pub(crate) policy: Policy,
+    pub(crate) view: View,
+    pub(crate) plan: Plan,
+    pub(crate) vault: Vault,
+    pub(crate) needs_trust_bundle: bool,
+    notices: Vec<Event>,
+}
+
+impl Prepared {
+    pub(crate) fn new(command: &Command) -> Result<Self, Error> {
+        if let Some(name) = command.name.as_ref().filter(|name| !is_run_name(name)) {
+            return Err(Error::RunName(name.clone()));
+        }
+        let variables = command.outer_environment.clone().unwrap_or_else(|| std::env::vars_os().collect());
+        let workspace = Workspace::new(&command.directory, variables)?;
+        workspace.require_project()?;
+        let loaded =
+            layers::load(&workspace, Some(&command.program), command.policy_file.as_deref(), &command.flags)?;
+        let binary = command
+            .helper
+            .clone()
+            .map_or_else(std::env::current_exe, std::path::absolute)
+            .map_err(Error::Supervise)?;
+        let mut view = View::plan(&workspace, &loaded, Some(&binary))?;
+        let notices = [loaded.notices(), std::mem::take(&mut view.notices)].concat();
+        let policy = loaded.policy;
+
+        let vault = secrets::gather(&workspace, &policy, &view.writable)?;
+        let needs_trust_bundle = !vault.is_empty() || view.roots.has_extra();
+        if needs_trust_bundle {
+            view.add_trust_bundle(&workspace);
+        }
+        let id = RunId::generate().map_err(Error::Supervise)?;
+        let program = Program {
+            name: command.program.clone(),
+            arguments: command.arguments.clone(),
+            environment: environment::build(&workspace, &policy, &view.variables, &vault, &id),
+            directory: workspace.directory.clone(),
+        };
+        environment::refuse_exposed_secrets(&program, &vault)?;
+        let routes = policy.network().address_routes().into_iter();
+        let plan = Plan {
+            identity: workspace.host.identity,
+            hostname: HOSTNAME.to_owned(),
+            mounts: view.mounts(),
+            routes: routes
+                .map(|route| Route {
+                    addresses: route.addresses,
+                    port: route.port,
+                    to_gateway: route.allowed,
+                })
+                .collect(),
+            landlock: view.landlock,
+            program,
+        };
+        Ok(Self { id, workspace, policy, view, plan, vault, needs_trust_bundle, notices })
+    }
+
+    /// What the user should know about this run before it starts.
+    pub fn notices(&self) -> &[Event] {
+        &self.notices
+    }
+
+    /// The plan for a person to read: headings, each with lines and the reasons for them. It holds no
+    /// secret, and no value that was passed in by name.
+    pub fn describe(&self) -> Vec<(&'static str, Vec<(String, String)>)> {
+        let Plan { identity, mounts, landlock, program, .. } = &self.plan;
+        let fact = |line: String| (line, String::new());
+        let stand_in =
+            identity.stand_in.map(|ids| format!(", uid {} on the host", ids.uid)).unwrap_or_default();
+        let run = vec![
+            fact(format!(
+                "command    {:?}",
+                [&program.name].into_iter().chain(&program.arguments).collect::<Vec<_>>()
+            )),
+            fact(format!("directory  {}", program.directory.display())),
+            fact(format!(
+                "user       {} (uid {}{stand_in})",
+                self.workspace.host.user_name, identity.inside.uid
+            )),
+            fact(format!(
+                "landlock   {}",
+                landlock.map_or("not available".to_owned(), |it| format!("ABI {}", it.abi()))
+            )),
+        ];
+        let rules = &self.policy.rules;
+        let passed =
+            |name: &String| rules.pass.iter().any(|rule| rule.value == *name && !rule.origin.is_built_in());
+        let variable = |(name, value): (&String, &std::ffi::OsString)| match rules.secrets.get(name) {
+            Some(secret) => (format!("{name}={}", value.display()), format!("placeholder {}", secret.value)),
+            None if passed(name) => (name.clone(), "passed from outside".to_owned()),
+            None => fact(format!("{name}={}", value.display())),
+        };
+        let network =
+            rules.entries().into_iter().filter(|entry| (Key::Allow..=Key::ExtraRoots).contains(&entry.key));
+        vec![
+            ("run", run),
+            ("files", mounts.iter().map(|mount| (mount.to_string(), mount.reason.clone())).collect()),
+            ("environment", program.environment.iter().map(variable).collect()),
+            (
+                "network",
+                network
+                    .map(|entry| (format!("{} {}", entry.key, entry.value), entry.origin.to_string()))
+                    .collect(),
+            ),
+        ]
+    }
+}
+
+fn is_run_name(name: &str) -> bool {
+    let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    (1..=MAX_NAME).contains(&name.len()) && name != "last" && name.bytes().all(fits)
+}
+
+/// Tells a command that cannot be executed from a boundary that cannot be built.
+pub(crate) fn explain_start(
+    failure: Failure,
+    program: &Program,
+    workspace: &Workspace,
+    view: &View,
+) -> Error {
+    if failure.step != Step::Execute {
+        return failure.into();
+    }
+    let source = failure
+        .errno
+        .map_or_else(|| std::io::Error::other(failure.detail), std::io::Error::from_raw_os_error);
+    let name = Path::new(&program.name);
+    if source.kind() != std::io::ErrorKind::NotFound {
+        return Error::NotExecutable { program: name.display().to_string(), source };
+    }
+    let candidates: Vec<PathBuf> = match name.parent().is_some_and(|parent| parent != "") {
+        true => vec![program.directory.join(name)],
+        false => workspace.host.program_directories().map(|directory| directory.join(name)).collect(),
+    };
+    let outside =
+        candidates.iter().find(|path| is_program(path)).and_then(|path| existing(path)).and_then(|found| {
+            let steps = found
+                .links
+                .into_iter()
+                .map(|link| link.path)
+                .filter(|link| link.ends_with(name.file_name().unwrap_or_default()));
+            [found.path].into_iter().chain(steps).find(|step| !view.shows(step))
+        });
+    Error::NotFound { program: name.display().to_string(), outside }
+}

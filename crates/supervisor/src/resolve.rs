@@ -1,0 +1,90 @@
+//! Following a path by hand, to learn every link on the way.
+
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Resolved {
+    /// Absolute, and free of links.
+    pub path: PathBuf,
+    pub links: Vec<Link>,
+    /// `None` if nothing is there.
+    pub metadata: Option<Metadata>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Link {
+    /// Where the link itself is.
+    pub path: PathBuf,
+    pub target: PathBuf,
+}
+
+/// `path` is absolute.
+pub(crate) fn resolve(path: &Path) -> io::Result<Resolved> {
+    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let mut remaining = reversed(path);
+    let (mut current, mut links, mut missing) = (PathBuf::from("/"), Vec::new(), false);
+    while let Some(component) = remaining.pop() {
+        if component == ".." {
+            current.pop();
+        } else if component != "." {
+            current.push(component);
+            match std::fs::read_link(&current) {
+                Ok(_) if links.len() == MAX_LINKS => return Err(rustix::io::Errno::LOOP.into()),
+                Ok(target) => {
+                    remaining.extend(reversed(&target));
+                    links.push(Link { path: current.clone(), target });
+                    current.pop();
+                }
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+                {
+                    missing = true
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    let metadata = if missing { None } else { Some(current.symlink_metadata()?) };
+    Ok(Resolved { path: current, links, metadata })
+}
+
+/// Resolves a path that need not be there. One that cannot be followed counts as absent.
+pub(crate) fn existing(path: &Path) -> Option<Resolved> {
+    // Most of the paths that are tried do not exist, and this finds that out in one call.
+    path.metadata().ok()?;
+    resolve(path).ok().filter(|resolved| resolved.metadata.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn it_agrees_with_the_kernel_and_lists_each_link() {
+        let top = tempfile::tempdir().unwrap();
+        let top = top.path().canonicalize().unwrap();
+        std::fs::create_dir_all(top.join("a/b")).unwrap();
+        symlink("a/b", top.join("relative")).unwrap();
+        symlink(top.join("relative"), top.join("chained")).unwrap();
+        symlink("nowhere", top.join("dangling")).unwrap();
+        symlink("circle", top.join("circle")).unwrap();
+
+        let resolved = resolve(&top.join("chained/../b/.")).unwrap();
+        assert_eq!(resolved.path, top.join("chained/../b/.").canonicalize().unwrap());
+        assert_eq!(
+            resolved.links.iter().map(|link| &link.path).collect::<Vec<_>>(),
+            [&top.join("chained"), &top.join("relative")]
+        );
+        assert!(resolve(&top.join("dangling")).unwrap().metadata.is_none());
+        assert!(resolve(&top.join("circle")).is_err());
+    }
+}

@@ -1,0 +1,96 @@
+//! The handle to a run that has started.
+
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::process::{ExitStatus, Output};
+use std::sync::mpsc::{Receiver, channel};
+
+use caisson_journal::RunId;
+use caisson_sandbox::Orders;
+use caisson_sys::signal::Signal;
+
+use crate::session::Session;
+use crate::{Command, Error};
+
+/// A running command. Dropping it kills every process in the run.
+#[derive(Debug)]
+pub struct Run {
+    /// Each is present if that stream was [piped](crate::Stdio::piped).
+    pub stdin: Option<PipeWriter>,
+    pub stdout: Option<PipeReader>,
+    pub stderr: Option<PipeReader>,
+    id: RunId,
+    orders: Orders,
+    ending: Receiver<Result<ExitStatus, Error>>,
+}
+
+impl Run {
+    /// The run gets a thread of its own, because the kernel ties init's life to the thread that made it.
+    pub(crate) fn start(command: Command) -> Result<Self, Error> {
+        let (started, start) = channel();
+        let supervise = move || match Session::start(command) {
+            Err(error) => drop(started.send(Err(error))),
+            Ok((session, pipes)) => {
+                let (ended, ending) = channel();
+                let (id, orders) = (session.id.clone(), session.orders());
+                let _ = started.send(Ok(Self {
+                    stdin: pipes.input,
+                    stdout: pipes.output,
+                    stderr: pipes.error,
+                    id,
+                    orders,
+                    ending,
+                }));
+                session.finish(|outcome| drop(ended.send(outcome)));
+            }
+        };
+        std::thread::Builder::new().name("caisson-run".into()).spawn(supervise).map_err(Error::Supervise)?;
+        start.recv().map_err(lost_thread)?
+    }
+
+    pub fn id(&self) -> &RunId {
+        &self.id
+    }
+
+    /// Sends the command SIGTERM.
+    pub fn terminate(&self) {
+        self.orders.signal(Signal::TERM, false);
+    }
+
+    /// Kills the command, and with it every other process in the run.
+    pub fn kill(&self) {
+        self.orders.signal(Signal::KILL, false);
+    }
+
+    /// Waits until the command has ended and no other process of the run is left.
+    pub fn wait(mut self) -> Result<ExitStatus, Error> {
+        drop(self.stdin.take());
+        self.ending.recv().map_err(lost_thread)?
+    }
+
+    pub fn wait_with_output(mut self) -> Result<Output, Error> {
+        drop(self.stdin.take());
+        let (stdout, stderr) = (self.stdout.take(), self.stderr.take());
+        let (stdout, stderr) = std::thread::scope(|scope| {
+            let errors = std::thread::Builder::new().spawn_scoped(scope, || read_all(stderr))?;
+            Ok((read_all(stdout)?, errors.join().map_err(|_| io::Error::other("a reader panicked"))??))
+        })
+        .map_err(Error::Supervise)?;
+        Ok(Output { status: self.wait()?, stdout, stderr })
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn read_all(pipe: Option<PipeReader>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    pipe.map_or(Ok(0), |mut pipe| pipe.read_to_end(&mut bytes))?;
+    Ok(bytes)
+}
+
+fn lost_thread(error: std::sync::mpsc::RecvError) -> Error {
+    Error::Supervise(io::Error::other(error))
+}

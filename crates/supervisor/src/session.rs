@@ -1,0 +1,170 @@
+//! One run from start to end, on its own thread.
+
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use caisson_gateway::{Authority, Gateway, Settings, Sockets};
+use caisson_journal::{Ending, Event, RunId};
+use caisson_sandbox::{Change, Endpoints, Orders, Sandbox, addresses};
+use caisson_sys::signal::{self, Catcher, Signal};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::command::this_program;
+use crate::events::Events;
+use crate::prepared::explain_start;
+use crate::streams::{self, Pipes, Relays};
+use crate::terminal::Terminal;
+use crate::{Command, Error, Prepared};
+
+/// What keys on a terminal and job control send. They are meant for the whole foreground job.
+const FOR_THE_JOB: [Signal; 4] = [Signal::INT, Signal::QUIT, Signal::TSTP, Signal::CONT];
+const FOR_THE_COMMAND: [Signal; 5] = [Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2, Signal::ALARM];
+
+pub(crate) struct Session {
+    pub id: RunId,
+    // First, so that on any early way out the processes die before their gateway is drained.
+    sandbox: Sandbox,
+    gateway: Gateway,
+    terminal: Option<Terminal>,
+    signals: Option<Catcher>,
+    relays: Relays,
+    events: Arc<Events>,
+}
+
+impl Session {
+    /// Each step is required: the command starts only after all of them.
+    pub(crate) fn start(command: Command) -> Result<(Self, Pipes), Error> {
+        // The helper's exec overlaps with reading the policy. It waits, and ends if no plan comes.
+        let mut sandbox = Sandbox::new(&command.helper.clone().map_or_else(this_program, Ok)?)?;
+        let prepared = command.prepare()?;
+        let notices = prepared.notices().to_vec();
+        let Prepared { id, workspace, policy, view, plan, vault, needs_trust_bundle, .. } = prepared;
+        view.commit(&workspace)?;
+        let streams::Arranged { inside, terminal, pipes, relays } =
+            streams::arrange(command.streams, command.foreground, &plan)?;
+        let program = plan.program.clone();
+        sandbox.build(plan, inside, terminal.is_some())?;
+
+        // While the helper makes the namespaces.
+        let authority = (!vault.is_empty()).then(|| Authority::generate(id.as_str())).transpose()?;
+        let roots = if needs_trust_bundle { view.roots.to_pem() } else { String::new() };
+        let bundle = needs_trust_bundle
+            .then(|| roots.clone() + &authority.as_ref().map(Authority::certificate_pem).unwrap_or_default());
+        let events = Arc::new(Events::new(workspace.store().create(&id)?, command.listener));
+        let words = [&program.name]
+            .into_iter()
+            .chain(&program.arguments)
+            .map(|word| word.to_string_lossy().into_owned());
+        let started =
+            Event::started(command.name, workspace.project.to_string_lossy().into_owned(), words.collect());
+        [started].iter().chain(&notices).try_for_each(|event| events.record(event))?;
+
+        let launch = || {
+            let Endpoints { dns_datagrams, dns_streams, refusals, listeners, terminal: master } =
+                sandbox.ready(bundle)?;
+            let reporter = Arc::clone(&events);
+            let report = Arc::new(move |event| reporter.note_if_new(event));
+            let settings = Settings {
+                network: policy.network(),
+                vault,
+                authority,
+                roots,
+                synthetic: addresses::SYNTHETIC,
+                report,
+            };
+            let gateway =
+                Gateway::start(settings, Sockets { dns_datagrams, dns_streams, refusals, listeners })?;
+            let terminal = terminal.zip(master).map(|(users, master)| {
+                let master = Arc::new(master);
+                events.watch_terminal(Arc::clone(&master));
+                Terminal::connect(users, master)
+            });
+            let terminal = terminal.transpose().map_err(Error::Supervise)?;
+            let caught = [&FOR_THE_JOB[..], &FOR_THE_COMMAND, &[Signal::WINCH]].concat();
+            let signals = command
+                .foreground
+                .then(|| Catcher::install(&caught))
+                .transpose()
+                .map_err(Error::Supervise)?;
+            let relays = relays.start().map_err(Error::Supervise)?;
+            sandbox.start().map_err(|failure| explain_start(failure, &program, &workspace, &view))?;
+            Ok(Self { id, sandbox, gateway, terminal, signals, relays, events: Arc::clone(&events) })
+        };
+        launch().map(|session| (session, pipes)).inspect_err(|_| events.note(&Event::ended(Ending::Failed)))
+    }
+
+    pub(crate) fn orders(&self) -> Orders {
+        self.sandbox.orders()
+    }
+
+    /// Supervises to the end. `report` hears the outcome before init is reaped, which has to wait for
+    /// the kernel to take the namespaces down.
+    pub(crate) fn finish(mut self, report: impl FnOnce(Result<ExitStatus, Error>)) {
+        let outcome = self.supervise();
+        let Self { sandbox, gateway, terminal, signals, relays, events, .. } = self;
+        // After a failure the processes may still be there, and they go first.
+        let sandbox = outcome.is_ok().then_some(sandbox);
+        drop(signals);
+        drop(terminal);
+        relays.finish();
+        drop(gateway);
+        let ending = outcome
+            .as_ref()
+            .ok()
+            .and_then(|status| status.code().map(Ending::Code).or(status.signal().map(Ending::Signal)));
+        events.note(&Event::ended(ending.unwrap_or(Ending::Failed)));
+        report(outcome);
+        drop(sandbox);
+    }
+
+    fn supervise(&mut self) -> Result<ExitStatus, Error> {
+        let orders = self.orders();
+        let mut stop_was_asked_for = false;
+        loop {
+            let sandbox_has_news = self.wait().map_err(Error::Supervise)?;
+            if let Some(terminal) = &mut self.terminal {
+                terminal.relay();
+            }
+            for signal in
+                std::iter::from_fn(|| self.signals.as_ref()?.take()).filter(|signal| *signal != Signal::WINCH)
+            {
+                stop_was_asked_for |= signal == Signal::TSTP;
+                orders.signal(signal, FOR_THE_JOB.contains(&signal));
+            }
+            if !sandbox_has_news {
+                continue;
+            }
+            match self.sandbox.next_change()? {
+                Change::Ended(status) => return Ok(status),
+                // With nobody at a terminal, a run must not be able to stop its own supervisor.
+                Change::Stopped
+                    if self.signals.is_some() && (self.terminal.is_some() || stop_was_asked_for) =>
+                {
+                    stop_was_asked_for = false;
+                    self.suspend();
+                }
+                Change::Stopped => {}
+            }
+        }
+    }
+
+    fn wait(&self) -> std::io::Result<bool> {
+        let mut watched = vec![PollFd::from_borrowed_fd(self.sandbox.as_fd(), PollFlags::IN)];
+        watched.extend(self.signals.iter().map(|signals| PollFd::new(signals, PollFlags::IN)));
+        watched.extend(self.terminal.iter().flat_map(Terminal::interests));
+        let patience = self.terminal.as_ref().map(Terminal::patience);
+        rustix::io::retry_on_intr(|| poll(&mut watched, patience.as_ref()))?;
+        Ok(watched.first().is_some_and(|sandbox| !sandbox.revents().is_empty()))
+    }
+
+    /// Stops this process as the command has stopped, so that the user's shell takes over until `fg`.
+    fn suspend(&mut self) {
+        if let Some(terminal) = &mut self.terminal {
+            terminal.hand_back();
+        }
+        signal::raise_default(Signal::TSTP.as_raw());
+        self.orders().signal(Signal::CONT, true);
+    }
+}

@@ -1,0 +1,121 @@
+//! Files that are written for each run, most of them shown in place of the host's.
+
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use caisson_journal::Event;
+use caisson_policy::Policy;
+use caisson_project::GitIdentity;
+use caisson_sandbox::{Kind, Owner};
+
+use super::tree::Tree;
+use crate::Workspace;
+use crate::resolve::existing;
+
+pub(super) const DIRECTORY: &str = "/.caisson";
+pub(crate) const HOSTNAME: &str = "caisson";
+const REASON: &str = "generated";
+
+/// Returns the variables that point at the files.
+pub(super) fn add(
+    workspace: &Workspace,
+    policy: &Policy,
+    tree: &mut Tree,
+    notices: &mut Vec<Event>,
+) -> Vec<(String, OsString)> {
+    for (name, content) in system_files(workspace) {
+        let file = add_file(tree, name, content.into());
+        cover(tree, &Path::new("/etc").join(name), file);
+    }
+    for (index, path) in workspace.known.owner_checked.expand(&workspace.host).enumerate() {
+        let is_public =
+            path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0);
+        let is_shown = existing(&path).is_some_and(|file| tree.host_mount_around(&file.path).is_some());
+        if is_public
+            && is_shown
+            && let Ok(content) = std::fs::read(&path)
+        {
+            let copy = add_file(tree, &format!("copy-{index}"), content);
+            cover(tree, &path, copy);
+        }
+    }
+    for profile in &policy.profiles {
+        for (path, content) in &profile.home_files {
+            let kind = Kind::File { content: content.clone().into() };
+            tree.add_file(workspace.host.home.path.join(path), kind, &format!("profile {}", profile.name));
+        }
+    }
+    let git = git_config(workspace, notices).map(|config| add_file(tree, "gitconfig", config.into()));
+    git.map(|file| ("GIT_CONFIG_SYSTEM".to_owned(), file.into())).into_iter().collect()
+}
+
+pub(super) fn add_trust_bundle(workspace: &Workspace, tree: &mut Tree) -> Vec<(String, OsString)> {
+    let bundle = Path::new(DIRECTORY).join("ca-bundle.pem");
+    tree.add_file(bundle.clone(), Kind::TrustBundle, REASON);
+    for path in workspace.known.certificate_bundles.expand(&workspace.host) {
+        cover(tree, &path, bundle.clone());
+    }
+    workspace.known.certificate_variables.iter().map(|name| (name.clone(), bundle.clone().into())).collect()
+}
+
+fn system_files(workspace: &Workspace) -> [(&'static str, String); 5] {
+    let host = &workspace.host;
+    let (Owner { uid, gid }, name) = (host.identity.inside, &host.user_name);
+    let field = |path: Option<&Path>| {
+        path.and_then(Path::to_str).filter(|text| !text.contains([':', '\n'])).map(str::to_owned)
+    };
+    let home = field(Some(&host.home_variable)).unwrap_or_else(|| "/tmp".to_owned());
+    let shell = field(host.path_variable("SHELL")).unwrap_or_else(|| "/bin/sh".to_owned());
+    [
+        (
+            "passwd",
+            format!(
+                "{name}:x:{uid}:{gid}::{home}:{shell}\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+            ),
+        ),
+        ("group", format!("{name}:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n")),
+        ("hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n")),
+        ("resolv.conf", "nameserver 127.0.0.1\n".to_owned()),
+        ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".to_owned()),
+    ]
+}
+
+/// As the system's config, which leaves `git config --global` free to write in the private home.
+fn git_config(workspace: &Workspace, notices: &mut Vec<Event>) -> Option<String> {
+    let host = &workspace.host;
+    let files = match host.path_variable("GIT_CONFIG_GLOBAL") {
+        Some(only) => vec![only.to_owned()],
+        None => vec![host.config_home().join("git/config"), host.home.path.join(".gitconfig")],
+    };
+    let is_users =
+        |path: &PathBuf| existing(path).is_some_and(|file| workspace.untrusted_link(&file).is_none());
+    let files: Vec<PathBuf> = files.into_iter().filter(is_users).collect();
+    match GitIdentity::read(&files, &host.home.path, &workspace.project) {
+        Ok(identity) => Some(format!("[include]\n\tpath = /etc/gitconfig\n{}", identity.to_config()?)),
+        Err(_) => {
+            let message = "your git config cannot be parsed, so commits inside have no name or address";
+            notices.push(Event::notice(message, "`git config --global --list` shows the line"));
+            None
+        }
+    }
+}
+
+fn add_file(tree: &mut Tree, name: &str, content: Vec<u8>) -> PathBuf {
+    let path = Path::new(DIRECTORY).join(name);
+    tree.add_file(path.clone(), Kind::File { content }, REASON);
+    path
+}
+
+/// Covers the entry itself, so a dangling link, as `/etc/resolv.conf` often is, does no harm. Where
+/// the host has no entry there is nothing to mount on, and the C library's defaults apply.
+fn cover(tree: &mut Tree, path: &Path, with: PathBuf) {
+    let entry =
+        path.parent().and_then(existing).zip(path.file_name()).map(|(parent, name)| parent.path.join(name));
+    if let Some(entry) = entry
+        && entry.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir())
+        && tree.host_mount_around(&entry).is_some()
+    {
+        tree.add_cover(entry, with, REASON);
+    }
+}

@@ -1,0 +1,93 @@
+//! What a run sees of the file system, worked out from the policy without changing anything.
+
+mod base;
+mod generated;
+mod grants;
+mod guards;
+mod roots;
+mod toolchains;
+mod tree;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use caisson_journal::Event;
+use caisson_sandbox::{Access, Landlock, Mount};
+
+pub(crate) use self::generated::HOSTNAME;
+use self::guards::Guards;
+pub(crate) use self::roots::Roots;
+use self::tree::{Tree, Wishes};
+use crate::layers::Loaded;
+use crate::state::private_directory;
+use crate::{Error, Workspace};
+
+#[derive(Debug)]
+pub(crate) struct View {
+    tree: Tree,
+    guards: Guards,
+    pub landlock: Option<Landlock>,
+    pub roots: Roots,
+    /// Variables that point at generated files.
+    pub variables: Vec<(String, OsString)>,
+    pub notices: Vec<Event>,
+    /// The trees of the host that the run can write to.
+    pub writable: Vec<PathBuf>,
+    kept_home: Option<PathBuf>,
+}
+
+impl View {
+    /// `binary` is Caisson's own, which the run must not change.
+    pub(crate) fn plan(workspace: &Workspace, loaded: &Loaded, binary: Option<&Path>) -> Result<Self, Error> {
+        workspace.require_project()?;
+        let policy = &loaded.policy;
+        let landlock = Landlock::available()
+            .map_err(|error| caisson_sandbox::Failure::new(caisson_sandbox::Step::Landlock, error))?;
+        let mut notices = Vec::new();
+        if landlock.is_none() {
+            let message =
+                "this kernel has no usable Landlock, so the mounts are the only wall around your files";
+            notices.push(Event::notice(message, "`caisson doctor` says what that costs"));
+        }
+
+        let mut wishes = Wishes::new(workspace.host.identity.stand_in.is_some());
+        base::add(workspace, &mut wishes);
+        toolchains::add(workspace, policy, &mut wishes, &mut notices);
+        let granted = grants::add(workspace, policy, &mut wishes)?;
+        let home = &workspace.host.home.path;
+        let real_home_granted = granted.iter().any(|(path, _)| home.starts_with(path));
+        let kept_home = if real_home_granted { None } else { base::add_home(workspace, policy, &mut wishes) };
+        let mut tree = wishes.settle();
+        let variables = generated::add(workspace, policy, &mut tree, &mut notices);
+
+        let roots = Roots::read(workspace, policy)?;
+        let guards = Guards::plan(workspace, loaded, &tree, &roots, binary, landlock)?;
+        let writable = granted
+            .into_iter()
+            .filter(|(_, access)| *access == Access::Write)
+            .map(|(path, _)| path)
+            .collect();
+        Ok(Self { tree, guards, landlock, roots, variables, notices, writable, kept_home })
+    }
+
+    /// Has the run trust a bundle of its own, at the system's paths and in the usual variables.
+    pub(crate) fn add_trust_bundle(&mut self, workspace: &Workspace) {
+        self.variables.extend(generated::add_trust_bundle(workspace, &mut self.tree));
+    }
+
+    pub(crate) fn shows(&self, path: &Path) -> bool {
+        self.tree.host_mount_around(path).is_some()
+    }
+
+    pub(crate) fn mounts(&self) -> Vec<Mount> {
+        self.tree.in_order(self.guards.mounts())
+    }
+
+    /// Makes what the mounts need on the host, and records what is about to become writable.
+    pub(crate) fn commit(&self, workspace: &Workspace) -> Result<(), Error> {
+        workspace.state.create()?;
+        self.kept_home.as_deref().map_or(Ok(()), private_directory)?;
+        self.guards.create_directories()?;
+        self.writable.iter().try_for_each(|tree| workspace.state.mark_writable(tree))
+    }
+}

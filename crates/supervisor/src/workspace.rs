@@ -1,0 +1,108 @@
+//! Where Caisson was started: the user, the project, and Caisson's own directories.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use caisson_journal::{Event, Store};
+use caisson_policy::{Flags, Policy, PolicyPath};
+
+use crate::host::Host;
+use crate::known_paths::KnownPaths;
+use crate::resolve::{existing, resolve};
+use crate::state::State;
+use crate::view::View;
+use crate::{Error, PathProblem, ProjectPolicy, layers};
+
+/// A project and its surroundings, for looking at policy without running anything.
+#[derive(Debug)]
+pub struct Workspace {
+    pub(crate) host: Host,
+    pub(crate) known: KnownPaths,
+    pub(crate) directory: PathBuf,
+    pub(crate) project: PathBuf,
+    pub(crate) state: State,
+    broad: Vec<PathBuf>,
+    off_limits: Vec<PathBuf>,
+}
+
+impl Workspace {
+    /// The project around this process's directory, with this process's environment.
+    pub fn current() -> Result<Self, Error> {
+        Self::new(Path::new("."), std::env::vars_os().collect())
+    }
+
+    pub(crate) fn new(directory: &Path, variables: BTreeMap<OsString, OsString>) -> Result<Self, Error> {
+        let directory =
+            directory.canonicalize().map_err(|error| PathProblem::from(error).at(directory, None))?;
+        let (host, known) = (Host::new(variables)?, KnownPaths::load()?);
+        let state = State::locate(&host)?;
+        // Both spellings: the user may keep any of these somewhere else, behind a link.
+        let with_targets = |paths: Vec<PathBuf>| -> Vec<PathBuf> {
+            let targets = paths.iter().filter_map(|path| Some(existing(path)?.path)).collect::<Vec<_>>();
+            [paths, targets].concat()
+        };
+        let broad = with_targets(known.too_broad.expand(&host).collect());
+        let off_limits =
+            with_targets(known.off_limits.expand(&host).chain([state.directory.path.clone()]).collect());
+        let mut workspace =
+            Self { project: directory.clone(), directory, host, known, state, broad, off_limits };
+        workspace.project =
+            caisson_project::locate(&workspace.directory, |path| workspace.is_no_project(path));
+        Ok(workspace)
+    }
+
+    /// The directory that a run can write to.
+    pub fn project(&self) -> &Path {
+        &self.project
+    }
+
+    /// The records of past and present runs.
+    pub fn store(&self) -> Store {
+        Store::new(&self.state.directory.path)
+    }
+
+    /// The policy that a run would have here.
+    pub fn policy(&self, file: Option<&Path>, flags: &Flags) -> Result<Policy, Error> {
+        Ok(layers::load(self, None, file, flags)?.policy)
+    }
+
+    /// Makes every check that a run would, short of reading secrets, and returns its notices.
+    pub fn check(&self, file: Option<&Path>, flags: &Flags) -> Result<Vec<Event>, Error> {
+        let loaded = layers::load(self, None, file, flags)?;
+        let view = View::plan(self, &loaded, None)?;
+        Ok([loaded.notices(), view.notices].concat())
+    }
+
+    /// The project's `caisson.toml` as it is now.
+    pub fn project_policy(&self) -> Result<ProjectPolicy<'_>, Error> {
+        ProjectPolicy::read(self)?.ok_or_else(|| Error::NoProjectPolicy(self.project.clone()))
+    }
+
+    pub(crate) fn require_project(&self) -> Result<(), Error> {
+        if self.is_no_project(&self.project) { Err(Error::NotAProject(self.project.clone())) } else { Ok(()) }
+    }
+
+    pub(crate) fn config_directory(&self) -> PathBuf {
+        self.host.config_home().join("caisson")
+    }
+
+    pub(crate) fn expand(&self, path: &PolicyPath) -> PathBuf {
+        path.expand(&self.host.home.path, &self.project)
+    }
+
+    /// Whether `path` takes in the user's data at large, or their keys.
+    pub(crate) fn is_too_broad(&self, path: &Path) -> bool {
+        self.broad.iter().any(|broad| broad.starts_with(path))
+            || self.off_limits.iter().any(|top| path.starts_with(top))
+    }
+
+    fn is_no_project(&self, path: &Path) -> bool {
+        let overlaps = |programs: PathBuf| programs.starts_with(path) || path.starts_with(&programs);
+        self.is_too_broad(path)
+            || self.known.host_programs.expand(&self.host).any(overlaps)
+            || self.host.program_directories().any(|entry| entry == path)
+            || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
+            || resolve(&self.config_directory()).is_ok_and(|config| path.starts_with(config.path))
+    }
+}

@@ -1,0 +1,93 @@
+//! Forking, namespaces and inherited descriptors, for single-threaded helper processes.
+
+use std::io;
+use std::os::fd::RawFd;
+
+use rustix::process::Pid;
+pub use rustix::thread::UnshareFlags as Namespaces;
+
+use crate::check;
+
+/// Proof that the process had one thread when it was made. Its holder starts no other, and it
+/// cannot be sent to one.
+#[derive(Debug)]
+pub struct SingleThreaded(std::marker::PhantomData<*const ()>);
+
+/// Which side of a fork this is.
+#[derive(Debug)]
+pub enum Forked {
+    Parent(Pid),
+    Child,
+}
+
+impl SingleThreaded {
+    pub fn check() -> io::Result<Self> {
+        // A task directory has one link for each thread, beside its own two.
+        if rustix::fs::stat("/proc/self/task")?.st_nlink == 3 {
+            Ok(Self(std::marker::PhantomData))
+        } else {
+            Err(io::Error::other("the process already has several threads"))
+        }
+    }
+
+    /// Forks a child into new `namespaces`.
+    pub fn fork(&self, namespaces: Namespaces) -> io::Result<Forked> {
+        self.clone_with(only_namespaces(namespaces).bits() | libc::SIGCHLD.unsigned_abs())
+    }
+
+    /// Like [`fork`](Self::fork), but the new process is a child of this one's parent.
+    pub fn fork_sibling(&self, namespaces: Namespaces) -> io::Result<Forked> {
+        self.clone_with(only_namespaces(namespaces).bits() | libc::CLONE_PARENT.unsigned_abs())
+    }
+
+    fn clone_with(&self, flags: u32) -> io::Result<Forked> {
+        // SAFETY: no flag shares memory, descriptors or a stack, so this is a fork. There is no other
+        // thread, so no lock is held and no structure is half-written in the child's copy.
+        let result = unsafe {
+            libc::syscall(libc::SYS_clone, libc::c_ulong::from(flags), 0usize, 0usize, 0usize, 0usize)
+        };
+        let pid = i32::try_from(check(result)?).map_err(io::Error::other)?;
+        Ok(Pid::from_raw(pid).map_or(Forked::Child, Forked::Parent))
+    }
+
+    /// Closes every descriptor above the standard streams that came through `exec`.
+    pub fn close_inherited_descriptors(&self) -> io::Result<()> {
+        let mut open: Vec<RawFd> = Vec::new();
+        for entry in std::fs::read_dir("/proc/self/fd")? {
+            open.extend(entry?.file_name().to_str().and_then(|name| name.parse::<RawFd>().ok()));
+        }
+        for fd in open.into_iter().filter(|fd| *fd > 2) {
+            // SAFETY: Rust opens everything close-on-exec, so a descriptor without that flag has no
+            // owner in this process, and no other thread can reuse its number between the two calls.
+            unsafe {
+                if libc::fcntl(fd, libc::F_GETFD) == 0 {
+                    libc::close(fd);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Moves the calling thread into new `namespaces`.
+pub fn unshare(namespaces: Namespaces) -> io::Result<()> {
+    // SAFETY: only `CLONE_FILES` can strand another thread's descriptors, and it is masked out.
+    Ok(unsafe { rustix::thread::unshare_unsafe(only_namespaces(namespaces)) }?)
+}
+
+/// Ends the process without running the destructors or flushing the buffers that a fork copied.
+pub fn exit_now(code: u8) -> ! {
+    // SAFETY: `_exit` touches no memory and does not return.
+    unsafe { libc::_exit(code.into()) }
+}
+
+fn only_namespaces(flags: Namespaces) -> Namespaces {
+    flags
+        & (Namespaces::NEWUSER
+            | Namespaces::NEWNS
+            | Namespaces::NEWPID
+            | Namespaces::NEWIPC
+            | Namespaces::NEWUTS
+            | Namespaces::NEWCGROUP
+            | Namespaces::NEWNET)
+}
