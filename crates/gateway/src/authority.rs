@@ -31,7 +31,7 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         Ok(Self {
-            issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?,
+            issuer: CertifiedIssuer::self_signed(params, new_key()?)?,
             made,
             configs: Mutex::default(),
         })
@@ -61,10 +61,15 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer)?;
         Ok(tls::server_config(certificate.into(), PrivateKeyDer::Pkcs8(key.serialize_der().into()))?)
     }
+}
+
+/// The default curve, P-384, takes longer than the rest of a launch can hide.
+fn new_key() -> Result<KeyPair, Error> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn params(names: Vec<String>, subject: &str, made: OffsetDateTime) -> Result<CertificateParams, Error> {

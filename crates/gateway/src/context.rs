@@ -1,6 +1,7 @@
 //! What every stage shares.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use caisson_journal::Event;
@@ -20,8 +21,9 @@ pub struct Settings {
     pub vault: Vault,
     /// Needed when the vault has a secret.
     pub authority: Option<Authority>,
-    /// The authorities that are trusted upstream, as PEM.
-    pub roots: String,
+    /// The authorities that are trusted upstream: a PEM file, and more as PEM text.
+    pub system_roots: Option<PathBuf>,
+    pub extra_roots: String,
     /// The addresses to give to names.
     pub synthetic: Ipv4Net,
     pub report: Reporter,
@@ -39,9 +41,12 @@ impl Context {
         Self { names: Names::new(settings.synthetic), settings, upstream_tls: OnceLock::new() }
     }
 
-    /// The roots are parsed on first use, which most runs never reach.
+    /// The roots are read on first use, which most runs never reach.
     pub(crate) fn upstream_tls(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
-        self.upstream_tls.get_or_init(|| tls::client_config(&self.settings.roots).map(Arc::new)).clone()
+        let Settings { system_roots, extra_roots, .. } = &self.settings;
+        self.upstream_tls
+            .get_or_init(|| tls::client_config(system_roots.as_deref(), extra_roots).map(Arc::new))
+            .clone()
     }
 
     pub(crate) fn report_denial(&self, host: &Host, port: Option<u16>, denial: &Denial) {

@@ -113,7 +113,8 @@ mod tests {
             network: policy.network(),
             vault: caisson_secrets::Vault::default(),
             authority: None,
-            roots: String::new(),
+            system_roots: None,
+            extra_roots: String::new(),
             synthetic: "198.19.0.0/16".parse().unwrap(),
             report: Arc::new(drop),
         })

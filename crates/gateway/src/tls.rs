@@ -1,21 +1,35 @@
 //! Every rustls configuration, with the one crypto provider.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use caisson_policy::Host;
-use rustls::crypto::ring::default_provider;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 const HTTP_1_1: &[u8] = b"http/1.1";
 
-pub(crate) fn client_config(roots: &str) -> Result<ClientConfig, rustls::Error> {
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but aws-lc's first key costs several launches"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub(crate) fn client_config(
+    system_roots: Option<&Path>,
+    extra_roots: &str,
+) -> Result<ClientConfig, rustls::Error> {
     let mut store = RootCertStore::empty();
-    // A root that cannot be parsed is one less to trust.
-    store.add_parsable_certificates(CertificateDer::pem_slice_iter(roots.as_bytes()).flatten());
-    let builder = ClientConfig::builder_with_provider(Arc::new(default_provider()))
-        .with_safe_default_protocol_versions()?;
+    // A root that cannot be read or parsed is one less to trust.
+    let system = system_roots.and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
+    for pem in [&system, extra_roots.as_bytes()] {
+        store.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
+    }
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let mut config = builder.with_root_certificates(store).with_no_client_auth();
     config.alpn_protocols = vec![HTTP_1_1.to_vec()];
     Ok(config)
@@ -25,8 +39,7 @@ pub(crate) fn server_config(
     certificate: CertificateDer<'static>,
     key: PrivateKeyDer<'static>,
 ) -> Result<ServerConfig, rustls::Error> {
-    let builder = ServerConfig::builder_with_provider(Arc::new(default_provider()))
-        .with_safe_default_protocol_versions()?;
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let mut config = builder.with_no_client_auth().with_single_cert(vec![certificate], key)?;
     config.alpn_protocols = vec![HTTP_1_1.to_vec(), b"http/1.0".to_vec()];
     Ok(config)

@@ -90,7 +90,7 @@ impl Sandbox {
         self.explain(sent)
     }
 
-    /// Waits until the boundary stands. `trust_bundle` is the content of the plan's, if it has one.
+    /// Waits until the boundary stands. `trust_bundle` is the rest of the plan's, if it has one.
     pub fn ready(&mut self, trust_bundle: Option<String>) -> Result<Endpoints, Failure> {
         let sent = trust_bundle.map_or(Ok(()), |bundle| self.channel.send(&Order::TrustBundle(bundle), &[]));
         self.explain(sent)?;

@@ -86,8 +86,11 @@ pub enum Kind {
     File {
         content: Vec<u8>,
     },
-    /// A file whose content arrives last, so that making the run's authority holds nothing up.
-    TrustBundle,
+    /// The host's bundle of authorities, and more that arrive last, so that making the run's own holds
+    /// nothing up.
+    TrustBundle {
+        system: Option<PathBuf>,
+    },
     /// A read-only view of another path inside.
     Alias {
         #[serde(with = "any_path")]
@@ -161,7 +164,7 @@ impl fmt::Display for Mount {
             Kind::Sys => "sysfs",
             Kind::Terminals => "devpts",
             Kind::Link { .. } => "link",
-            Kind::File { .. } | Kind::TrustBundle => "file",
+            Kind::File { .. } | Kind::TrustBundle { .. } => "file",
             Kind::Alias { .. } => "cover",
             Kind::Pin => "pin",
             Kind::Seal => "seal",

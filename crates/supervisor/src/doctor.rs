@@ -1,7 +1,5 @@
 //! What this machine can enforce, found by trying.
 
-use std::path::Path;
-
 use caisson_sandbox::{Landlock, Mechanism, probe};
 
 use crate::command::this_program;
@@ -80,8 +78,7 @@ impl Workspace {
 
     fn certificates(&self) -> Check {
         let id = "certificates";
-        let is_usable = |path: &Path| path.metadata().is_ok_and(|bundle| bundle.len() > 0);
-        match self.known.certificate_bundles.expand(&self.host).find(|path| is_usable(path)) {
+        match self.system_roots() {
             Some(bundle) => Check::of(id, Ok(()), &bundle.display().to_string()),
             None => Check::limited(
                 id,

@@ -6,7 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use caisson_policy::Origin;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::io::Errno;
 
 use crate::resolve::{Link, Resolved, resolve};
 use crate::{Error, PathProblem, Workspace};
@@ -62,9 +63,12 @@ fn changed(metadata: &Metadata) -> (i64, i64) {
 pub(crate) fn read_file(file: &Resolved, limit: usize) -> Result<Vec<u8>, PathProblem> {
     // Neither a link nor a FIFO that appeared since the path was resolved can steer or hang this.
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let opened = openat2(CWD, &file.path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-        .map_err(std::io::Error::from)?;
-    let opened = File::from(opened);
+    let opened = match openat2(CWD, &file.path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        // As inside a run that root started, where a policy can still be checked. No run starts without the call.
+        Err(Errno::NOSYS) => open(&file.path, flags | OFlags::NOFOLLOW, Mode::empty()),
+        opened => opened,
+    };
+    let opened = File::from(opened.map_err(std::io::Error::from)?);
     if !opened.metadata()?.is_file() {
         return Err(PathProblem::NotAFile);
     }

@@ -24,6 +24,17 @@ pub(crate) struct KnownPaths {
     pub certificate_bundles: Patterns,
     pub certificate_variables: Vec<String>,
     pub owner_checked: Patterns,
+    pub excerpts: Vec<Excerpt>,
+}
+
+/// One table of a tool's TOML config, for a tool that needs it and keeps secrets in the others.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Excerpt {
+    pub from: Patterns,
+    pub table: String,
+    pub name: String,
+    pub variable: String,
 }
 
 #[derive(Debug, Deserialize)]

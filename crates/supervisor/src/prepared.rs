@@ -47,7 +47,7 @@ impl Prepared {
         let policy = loaded.policy;
 
         let vault = secrets::gather(&workspace, &policy, &view.writable)?;
-        let needs_trust_bundle = !vault.is_empty() || view.roots.has_extra();
+        let needs_trust_bundle = !vault.is_empty() || !view.roots.extra.is_empty();
         if needs_trust_bundle {
             view.add_trust_bundle(&workspace);
         }

@@ -49,9 +49,8 @@ impl Session {
 
         // While the helper makes the namespaces.
         let authority = (!vault.is_empty()).then(|| Authority::generate(id.as_str())).transpose()?;
-        let roots = if needs_trust_bundle { view.roots.to_pem() } else { String::new() };
-        let bundle = needs_trust_bundle
-            .then(|| roots.clone() + &authority.as_ref().map(Authority::certificate_pem).unwrap_or_default());
+        let own_root = authority.as_ref().map(Authority::certificate_pem).unwrap_or_default();
+        let bundle = needs_trust_bundle.then(|| format!("\n{}{own_root}", view.roots.extra));
         let events = Arc::new(Events::new(workspace.store().create(&id)?, command.listener));
         let words = [&program.name]
             .into_iter()
@@ -70,7 +69,8 @@ impl Session {
                 network: policy.network(),
                 vault,
                 authority,
-                roots,
+                system_roots: view.roots.system.clone(),
+                extra_roots: view.roots.extra.clone(),
                 synthetic: addresses::SYNTHETIC,
                 report,
             };

@@ -214,7 +214,7 @@ pub(crate) fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> 
         match write(to, bytes) {
             Ok(count) => bytes = &bytes[count..],
             Err(Errno::AGAIN | Errno::INTR) => {
-                drop(retry_on_intr(|| poll(&mut [PollFd::new(&to, PollFlags::OUT)], None))?)
+                retry_on_intr(|| poll(&mut [PollFd::new(&to, PollFlags::OUT)], None))?;
             }
             Err(error) => return Err(error.into()),
         }

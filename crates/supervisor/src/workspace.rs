@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use caisson_journal::{Event, Store};
@@ -85,6 +86,11 @@ impl Workspace {
 
     pub(crate) fn config_directory(&self) -> PathBuf {
         self.host.config_home().join("caisson")
+    }
+
+    pub(crate) fn system_roots(&self) -> Option<PathBuf> {
+        let is_public = |file: std::fs::Metadata| file.is_file() && file.permissions().mode() & 0o004 != 0;
+        self.known.certificate_bundles.expand(&self.host).find(|path| path.metadata().is_ok_and(is_public))
     }
 
     pub(crate) fn expand(&self, path: &PolicyPath) -> PathBuf {

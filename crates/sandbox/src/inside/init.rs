@@ -83,9 +83,9 @@ fn build_root(
         .during(Step::NetworkNamespace)?;
     last.into_iter().try_for_each(|mount| root.add(mount, None))?;
 
-    if let Some(bundle) = plan.mounts.iter().find(|mount| mount.kind == Kind::TrustBundle) {
+    if let Some(bundle) = plan.mounts.iter().find(|mount| matches!(mount.kind, Kind::TrustBundle { .. })) {
         let Order::TrustBundle(content) = next_order(supervisor)? else { return Err(out_of_turn()) };
-        root.fill(bundle, content.as_bytes())?;
+        root.append(bundle, content.as_bytes())?;
     }
     root.enter()
 }

@@ -1,7 +1,8 @@
 //! The second wall: Landlock rules that say again what the mounts say.
 //!
 //! It also covers what mounts cannot: reopening a standard stream through `/proc` with more rights,
-//! writing to a FIFO in a read-only tree, and connecting to a host's socket in a granted tree.
+//! and connecting to a host's socket in a granted tree. Its rights only add up along a path, so a
+//! read-only tree below the private home is read-only by its mount alone.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -29,9 +30,10 @@ pub(super) fn restrict(landlock: Landlock, mounts: &[Mount], streams: &Streams) 
     rules.allow(place("/".as_ref())?.as_fd(), AccessFs::ReadDir.into())?;
     for mount in mounts {
         let rights = match mount.kind {
-            Kind::Bind { access: Access::Read, .. } | Kind::Sys | Kind::File { .. } | Kind::TrustBundle => {
-                read
-            }
+            Kind::Bind { access: Access::Read, .. }
+            | Kind::Sys
+            | Kind::File { .. }
+            | Kind::TrustBundle { .. } => read,
             Kind::Bind { access: Access::Write, .. } | Kind::Temporary { .. } => write,
             Kind::Bind { access: Access::Device, .. } | Kind::Terminals | Kind::Proc => device,
             Kind::Link { .. } | Kind::Alias { .. } | Kind::Pin | Kind::Seal | Kind::Hide => continue,

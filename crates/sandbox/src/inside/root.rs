@@ -58,8 +58,11 @@ impl Root {
         let copy_of = |path: &Path, flags| clone_tree(targets::find(root, path)?.as_fd(), flags);
         let tree = match &mount.kind {
             Kind::Link { target } => return targets::make(root, path, Shape::Link(target)).map(drop),
-            Kind::File { content } => return targets::write_new(root, path, content),
-            Kind::TrustBundle => return targets::write_new(root, path, b""),
+            Kind::File { content } => return targets::write_new(root, path, &content[..]),
+            Kind::TrustBundle { system: Some(system) } => {
+                return targets::write_new(root, path, File::open(system)?);
+            }
+            Kind::TrustBundle { system: None } => return targets::write_new(root, path, io::empty()),
             Kind::Bind { .. } => source.ok_or(Errno::BADF)?,
             Kind::Temporary { mode } => new_file_system("tmpfs", &[("mode", &format!("{mode:o}"))], INERT)?,
             Kind::Proc => new_file_system("proc", &[], NO_PROGRAMS)?,
@@ -107,9 +110,8 @@ impl Root {
         Ok(Path::new(name))
     }
 
-    /// Writes the content of a file that was added empty.
-    pub(super) fn fill(&self, file: &Mount, content: &[u8]) -> Result<(), Failure> {
-        targets::open(self.mount.as_fd(), &file.path, OFlags::WRONLY)
+    pub(super) fn append(&self, file: &Mount, content: &[u8]) -> Result<(), Failure> {
+        targets::open(self.mount.as_fd(), &file.path, OFlags::WRONLY | OFlags::APPEND)
             .and_then(|opened| File::from(opened).write_all(content))
             .during(Step::Mount(file.path.display().to_string()))
     }

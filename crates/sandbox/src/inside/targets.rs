@@ -5,7 +5,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
@@ -57,7 +57,7 @@ pub(super) fn make(root: BorrowedFd<'_>, path: &Path, shape: Shape<'_>) -> io::R
 }
 
 /// Writes a file, unless something is there already.
-pub(super) fn write_new(root: BorrowedFd<'_>, path: &Path, content: &[u8]) -> io::Result<()> {
+pub(super) fn write_new(root: BorrowedFd<'_>, path: &Path, mut content: impl Read) -> io::Result<()> {
     let (parent, name) = make_parent(root, path)?;
     match fs::openat(
         parent,
@@ -66,7 +66,7 @@ pub(super) fn write_new(root: BorrowedFd<'_>, path: &Path, content: &[u8]) -> io
         0o644.into(),
     ) {
         Err(Errno::EXIST) => Ok(()),
-        file => File::from(file?).write_all(content),
+        file => io::copy(&mut content, &mut File::from(file?)).map(drop),
     }
 }
 

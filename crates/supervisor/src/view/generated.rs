@@ -5,12 +5,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use caisson_journal::Event;
-use caisson_policy::Policy;
+use caisson_policy::{MAX_POLICY_BYTES, Policy};
 use caisson_project::GitIdentity;
 use caisson_sandbox::{Kind, Owner};
 
 use super::tree::Tree;
 use crate::Workspace;
+use crate::exposure::read_file;
+use crate::known_paths::Excerpt;
 use crate::resolve::existing;
 
 pub(super) const DIRECTORY: &str = "/.caisson";
@@ -46,13 +48,21 @@ pub(super) fn add(
             tree.add_file(workspace.host.home.path.join(path), kind, &format!("profile {}", profile.name));
         }
     }
-    let git = git_config(workspace, notices).map(|config| add_file(tree, "gitconfig", config.into()));
-    git.map(|file| ("GIT_CONFIG_SYSTEM".to_owned(), file.into())).into_iter().collect()
+    let git = git_config(workspace, notices).map(|config| ("GIT_CONFIG_SYSTEM", "gitconfig", config));
+    let excerpts = workspace
+        .known
+        .excerpts
+        .iter()
+        .filter_map(|it| Some((&*it.variable, &*it.name, excerpt(workspace, it)?)));
+    let add = |(variable, name, text): (&str, &str, String)| {
+        (variable.to_owned(), add_file(tree, name, text.into()).into())
+    };
+    git.into_iter().chain(excerpts).map(add).collect()
 }
 
 pub(super) fn add_trust_bundle(workspace: &Workspace, tree: &mut Tree) -> Vec<(String, OsString)> {
     let bundle = Path::new(DIRECTORY).join("ca-bundle.pem");
-    tree.add_file(bundle.clone(), Kind::TrustBundle, REASON);
+    tree.add_file(bundle.clone(), Kind::TrustBundle { system: workspace.system_roots() }, REASON);
     for path in workspace.known.certificate_bundles.expand(&workspace.host) {
         cover(tree, &path, bundle.clone());
     }
@@ -99,6 +109,17 @@ fn git_config(workspace: &Workspace, notices: &mut Vec<Event>) -> Option<String>
             None
         }
     }
+}
+
+fn excerpt(workspace: &Workspace, excerpt: &Excerpt) -> Option<String> {
+    let file = excerpt
+        .from
+        .expand(&workspace.host)
+        .find_map(|path| existing(&path))
+        .filter(|file| workspace.untrusted_link(file).is_none())?;
+    let mut config: toml::Table = toml::from_slice(&read_file(&file, MAX_POLICY_BYTES).ok()?).ok()?;
+    config.retain(|table, _| table == excerpt.table);
+    Some(config.to_string())
 }
 
 fn add_file(tree: &mut Tree, name: &str, content: Vec<u8>) -> PathBuf {

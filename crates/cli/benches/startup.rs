@@ -1,0 +1,101 @@
+//! How long `true` takes under Caisson and its peers. Run it with `scripts/bench`.
+//!
+//! The contenders take turns, so that a noisy machine slows them alike. Only the ratios carry over
+//! from one machine to another.
+
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use caisson_testkit::{Outcome, Who, World, enter, installed};
+
+const ROUNDS: usize = 300;
+/// Peers that take a hundred times as long run in fewer of the rounds.
+const SLOW_EVERY: usize = 15;
+const TARGET: f64 = 1.5;
+const LARGE_PROJECT_FILES: usize = 300_000;
+
+const BUBBLEWRAP: &str = "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-all --die-with-parent true";
+const CAISSON: &str = "caisson run --allow docs.test --secret KEY@api.test -- true";
+const SRT_SETTINGS: &str = r#"{"network": {"allowedDomains": ["docs.test", "api.test"], "deniedDomains": []},
+    "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}"#;
+
+struct Contender {
+    label: &'static str,
+    command: Command,
+    every: usize,
+    milliseconds: Vec<f64>,
+}
+
+fn main() {
+    let who = if std::env::args().any(|argument| argument == "--as-root") { Who::Root } else { Who::User };
+    enter(who, env!("CARGO_BIN_EXE_caisson").as_ref(), || vec![installed("peers", "/home/peers")], measure);
+}
+
+fn measure(world: &World) {
+    world.write("~/.srt-settings.json", SRT_SETTINGS);
+    // As large as a real one, since a run with a secret gets a copy.
+    world.write("/etc/ssl/certs/ca-certificates.crt", world.authority.pem().repeat(350));
+    world.shell("git init -q; git init -q ~/large; mkdir ~/.codex").ok();
+    for file in 0..LARGE_PROJECT_FILES {
+        world.write(&format!("~/large/{}/{file}", file / 300), "");
+    }
+    world.shell("sync").ok();
+
+    let contender = |label, line: &str, directory, every| {
+        let mut words = line.split(' ');
+        let mut command = world.command(words.next().unwrap_or_default());
+        command.args(words).env("KEY", "made-up-for-the-benchmark").current_dir(world.path(directory));
+        Outcome::of(&mut command).ok();
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        Contender { label, command, every, milliseconds: Vec::new() }
+    };
+    let mut contenders = [
+        contender("bubblewrap, no network", BUBBLEWRAP, ".", 1),
+        contender("Caisson, allowlist and secret", CAISSON, ".", 1),
+        contender("the same among 300,000 files", CAISSON, "~/large", 1),
+        contender("Codex, no network", "/home/peers/codex sandbox -- true", ".", SLOW_EVERY),
+        contender("srt, allowlist", "/home/peers/bin/srt true", ".", SLOW_EVERY),
+        contender("no sandbox", "true", ".", 1),
+    ];
+    for round in 0..ROUNDS {
+        // Each follows each equally often, and so pays equally for the kernel's clean-up after the others.
+        let mut order: Vec<_> = contenders.iter_mut().filter(|it| round % it.every == 0).collect();
+        let first = round % order.len();
+        order.rotate_left(first);
+        if round / order.len() % 2 == 1 {
+            order.reverse();
+        }
+        for contender in order {
+            let start = Instant::now();
+            assert!(
+                contender.command.status().is_ok_and(|status| status.success()),
+                "{} failed",
+                contender.label
+            );
+            contender.milliseconds.push(start.elapsed().as_secs_f64() * 1000.0);
+        }
+    }
+    report(world.who, &mut contenders);
+}
+
+fn report(who: Who, contenders: &mut [Contender]) {
+    let medians: Vec<f64> =
+        contenders.iter_mut().map(|contender| median(&mut contender.milliseconds)).collect();
+    let heading = if who == Who::Root { "Starting `true` as root" } else { "Starting `true` as a user" };
+    println!("{heading:<32}{:>6}{:>12}{:>14}", "runs", "median ms", "x bubblewrap");
+    for (contender, median) in contenders.iter().zip(&medians) {
+        println!(
+            "{:<32}{:>6}{median:>12.1}{:>14.2}",
+            contender.label,
+            contender.milliseconds.len(),
+            median / medians[0]
+        );
+    }
+    let verdict = if medians[1] / medians[0] <= TARGET { "met" } else { "MISSED" };
+    println!("Target, at most {TARGET} times bubblewrap: {verdict}");
+}
+
+fn median(samples: &mut [f64]) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}

@@ -1,0 +1,266 @@
+//! Where a token goes, and where it does not.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::ExitStatusExt;
+
+use base64::Engine;
+use caisson_testkit::{
+    MOCK_HOST, MockAuthority, MockHttp, OTHER_HOST, Outcome, Reply, Stream, World, as_user_and_root,
+    serve_tls,
+};
+
+use crate::processes::start;
+use crate::{KEY, install_probes, search_for};
+
+const SEND: &str = "curl -sSf -H \"x-api-key: $KEY\"";
+
+fn run(world: &World, flags: &str, script: &str) -> Outcome {
+    Outcome::of(world.run_command(&format!("--secret KEY@api.test {flags}"), script).env("KEY", KEY))
+}
+
+fn api(world: &World) -> MockHttp {
+    MockHttp::hello(MOCK_HOST, 443, Some(world.authority.server(&["api.test", "other.test"])))
+}
+
+/// Reads up to and including the first line that ends in `end`.
+fn read_until(client: &mut impl BufRead, end: &str) -> String {
+    let mut text = String::new();
+    while !text.ends_with(end) && client.read_line(&mut text).unwrap() > 0 {}
+    text
+}
+
+fn k1_a_secret_goes_only_to_its_own_host_and_port(world: &World) {
+    let tls = world.authority.server(&["api.test", "other.test"]);
+    let own = MockHttp::start(MOCK_HOST, 443, Some(tls.clone()), |request| {
+        match request.target.strip_prefix("/to/") {
+            Some(url) => Reply::new(302, "").header("location", url),
+            None => Reply::new(200, "hello"),
+        }
+    });
+    world.dns.set("other.test", &[OTHER_HOST]);
+    let others = [
+        MockHttp::hello(OTHER_HOST, 443, Some(tls.clone())),
+        MockHttp::hello(MOCK_HOST, 8443, Some(tls)),
+        MockHttp::hello(MOCK_HOST, 80, None),
+    ];
+    // The other host has a secret of its own, so its connections are terminated too.
+    let flags = "--allow api.test:8443 --secret SECOND@other.test";
+    for url in ["https://other.test/", "https://api.test:8443/", "http://api.test/"] {
+        let mut command = world.run_command(
+            &format!("--secret KEY@api.test {flags}"),
+            &format!("{SEND} -L {url} https://api.test/to/{url}"),
+        );
+        Outcome::of(command.env("KEY", KEY).env("SECOND", "another-made-up-value")).ok();
+    }
+    for server in others {
+        assert_eq!(server.seen().len(), 2);
+        assert!(
+            server
+                .seen()
+                .iter()
+                .all(|request| request.mentions("CaissonPlaceholder") && !request.mentions(KEY))
+        );
+    }
+    assert!(own.seen().len() == 3 && own.seen().iter().all(|request| request.header("x-api-key") == KEY));
+}
+
+fn k1_a_bad_certificate_gets_nothing(world: &World) {
+    let stranger = MockAuthority::generate();
+    let untrusted = MockHttp::hello(MOCK_HOST, 443, Some(stranger.server(&["api.test"])));
+    let misnamed = MockHttp::hello(OTHER_HOST, 443, Some(world.authority.server(&["other.test"])));
+    world.dns.set("api.test", &[OTHER_HOST, MOCK_HOST]);
+    for _ in 0..2 {
+        run(world, "", &format!("{SEND} --insecure https://api.test"))
+            .fails()
+            .says("invalid peer certificate");
+    }
+    assert!(untrusted.seen().is_empty() && misnamed.seen().is_empty());
+
+    world.write(
+        "~/ca.pem",
+        stranger.pem().replace('\n', "\r\n")
+            + "-----BEGIN PRIVATE KEY-----\nbWFkZS11cA==\n-----END PRIVATE KEY-----\n",
+    );
+    world.configure("network.extra_roots = ['~/ca.pem']");
+    run(world, "", &format!("{SEND} https://api.test; ! grep PRIVATE $SSL_CERT_FILE")).ok();
+    assert_eq!(untrusted.last().header("x-api-key"), KEY);
+    world.run("--allow api.test", "curl -sSf https://api.test").ok();
+}
+
+fn k2_it_is_filled_into_authentication_fields(world: &World) {
+    let api = api(world);
+    let basic = |pair: String| format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(pair));
+    for (arguments, header, expected) in [
+        ("-H \"Authorization: Bearer $KEY\"", "authorization", format!("Bearer {KEY}")),
+        ("-H \"authorization: token $KEY\"", "authorization", format!("token {KEY}")),
+        ("-u me:$KEY", "authorization", basic(format!("me:{KEY}"))),
+        ("-u $KEY:", "authorization", basic(format!("{KEY}:"))),
+        ("-H \"X-API-Key: $KEY\"", "x-api-key", KEY.to_owned()),
+        ("-H \"x-goog-api-key: $KEY\"", "x-goog-api-key", KEY.to_owned()),
+    ] {
+        run(world, "", &format!("curl -sSf {arguments} https://api.test")).ok();
+        assert_eq!(api.last().header(header), expected);
+    }
+}
+
+fn k2_anywhere_else_a_placeholder_is_inert(world: &World) {
+    let api = api(world);
+    let placeholder = run(world, "", "echo $KEY");
+    let placeholder = placeholder.ok();
+    assert!(placeholder.starts_with("sk-ant-api03-") && placeholder != KEY);
+    run(
+        world,
+        "",
+        "curl -sSf -A $KEY -b a=$KEY -H \"x-echo: $KEY\" -d \"$(env)\" https://api.test/$KEY?key=$KEY",
+    )
+    .ok();
+    let request = api.last();
+    assert_eq!(
+        (request.header("x-echo"), request.target.clone()),
+        (placeholder, format!("/{placeholder}?key={placeholder}"))
+    );
+    assert!(String::from_utf8_lossy(&request.body).contains(&format!("KEY={placeholder}\n")));
+    run(world, "", &format!("curl -sSf https://api.test; curl -sSf -u me:own https://api.test; {SEND} -X TRACE https://api.test")).ok();
+    assert!(api.seen().len() == 4 && api.seen().iter().all(|request| !request.mentions(KEY)));
+}
+
+fn k5_no_plan_record_or_core_dump_has_the_secret(world: &World) {
+    let api = api(world);
+    run(world, "--dry-run", "true").never_shows(KEY).ok();
+    Outcome::of(world.run_command("--dry-run --env PASSED", "true").env("PASSED", KEY)).never_shows(KEY).ok();
+    run(world, "", &format!("{SEND} https://api.test; {SEND} https://denied.test || true"))
+        .never_shows(KEY)
+        .ok();
+    assert!(api.last().mentions(KEY));
+    world.shell("grep -rq denied.test ~/.local/state/caisson").ok();
+    world.shell(&format!("grep -r {KEY} ~")).exits(1);
+
+    let script =
+        "ulimit -c unlimited; exec caisson run --secret KEY@api.test bash -c 'touch ready; sleep 60'";
+    let mut supervisor = start(world, world.command("bash").args(["-c", script]).env("KEY", KEY));
+    world.shell(&format!("kill -ABRT {}", supervisor.id())).ok();
+    let crashed = supervisor.wait().unwrap();
+    assert!(crashed.signal() == Some(libc::SIGABRT) && !crashed.core_dumped());
+    assert!(
+        world
+            .command("bash")
+            .args(["-c", "ulimit -c unlimited; kill -ABRT $$"])
+            .status()
+            .unwrap()
+            .core_dumped()
+    );
+}
+
+fn a_secret_can_come_from_another_variable_a_file_or_a_command(world: &World) {
+    install_probes(world);
+    let api = api(world);
+    world.write("~/keys/token", format!("{KEY}\r\n"));
+    for source in ["env = 'OUTER'", "file = '~/keys/token'", "command = ['cat', '/home/tester/keys/token']"] {
+        world.configure(&format!(
+            "network.allow = ['api.test']\n[secrets.KEY]\nhosts = ['api.test']\nfrom.{source}"
+        ));
+        let flags = if source.starts_with("file") { "--read ~/keys" } else { "" };
+        Outcome::of(
+            world
+                .run_command(flags, &format!("{SEND} https://api.test; {}", search_for(KEY)))
+                .env("OUTER", KEY),
+        )
+        .never_shows("found")
+        .ok();
+        assert_eq!(api.last().header("x-api-key"), KEY);
+    }
+    assert_eq!(api.seen().len(), 3);
+}
+
+fn one_bundle_serves_terminated_and_tunnelled_hosts(world: &World) {
+    let _api = api(world);
+    let fetch = "curl -vf https://api.test https://other.test";
+    for script in [fetch.to_owned(), format!("env -i {fetch}")] {
+        run(world, "--allow other.test", &script).says("Caisson run").says("Mock authority").ok();
+    }
+    let authority = || run(world, "", "tail -3 $SSL_CERT_FILE").stdout;
+    assert_ne!(authority(), authority());
+}
+
+/// Neither side finishes its body until it has heard from the other, so any buffering hangs.
+fn bodies_stream_in_both_directions(world: &World) {
+    serve_tls(MOCK_HOST, 443, world.authority.server(&["api.test"]), |client: &mut dyn Stream| {
+        let mut client = BufReader::new(client);
+        assert!(read_until(&mut client, "first\r\n").contains(KEY));
+        client
+            .get_mut()
+            .write_all(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n4\r\none\n\r\n")
+            .unwrap();
+        read_until(&mut client, "second\r\n");
+        client.get_mut().write_all(b"4\r\ntwo\n\r\n0\r\n\r\n").unwrap();
+        read_until(&mut client, "0\r\n\r\n");
+    });
+    let client = "import http.client, os\nc = http.client.HTTPSConnection('api.test', timeout=60)\n\
+                  c.request('POST', '/', headers={'x-api-key': os.environ['KEY'], 'transfer-encoding': 'chunked'})\n\
+                  c.send(b'5\\r\\nfirst\\r\\n'); r = c.getresponse(); print(r.readline())\n\
+                  c.send(b'6\\r\\nsecond\\r\\n0\\r\\n\\r\\n'); print(r.read())";
+    world.write("client.py", client);
+    assert_eq!(run(world, "", "python3 client.py").ok(), "b'one\\n'\nb'two\\n'");
+}
+
+fn large_bodies_arrive_whole(world: &World) {
+    let _mirror = MockHttp::start(MOCK_HOST, 443, Some(world.authority.server(&["api.test"])), |request| {
+        Reply::new(200, request.body.clone())
+    });
+    run(world, "", &format!("head -c 20000000 /dev/urandom > in; {SEND} -T in https://api.test/ | cmp - in"))
+        .ok();
+}
+
+fn a_websocket_upgrade_is_filled_and_then_relayed(world: &World) {
+    serve_tls(MOCK_HOST, 443, world.authority.server(&["api.test"]), |client: &mut dyn Stream| {
+        let mut client = BufReader::new(client);
+        assert!(read_until(&mut client, "\r\n\r\n").contains(KEY));
+        client
+            .get_mut()
+            .write_all(
+                b"HTTP/1.1 101 Switching Protocols\r\nupgrade: websocket\r\nconnection: upgrade\r\n\r\n",
+            )
+            .unwrap();
+        let frame = read_until(&mut client, "\n");
+        client.get_mut().write_all(frame.to_uppercase().as_bytes()).unwrap();
+    });
+    let client = "import http.client, os\nc = http.client.HTTPSConnection('api.test', timeout=60)\n\
+                  c.request('GET', '/', headers={'x-api-key': os.environ['KEY'], 'upgrade': 'websocket', 'connection': 'upgrade'})\n\
+                  r = c.getresponse(); c.send(b'frame\\n'); print(r.status, c.sock.recv(99))";
+    world.write("client.py", client);
+    assert_eq!(run(world, "", "python3 client.py").ok(), "101 b'FRAME\\n'");
+}
+
+fn the_claude_profile_is_chosen_by_name_and_skips_absent_credentials(world: &World) {
+    world.write_script(
+        "~/.local/bin/claude",
+        "echo \"[$ANTHROPIC_API_KEY][$CLAUDE_CODE_OAUTH_TOKEN]\"; getent hosts api.anthropic.com > /dev/null",
+    );
+    let claude = |variables: &str| world.shell(&format!("{variables} caisson run ~/.local/bin/claude"));
+    assert_eq!(claude("ANTHROPIC_API_KEY=").ok(), "[][]");
+    let with_key = claude(&format!("ANTHROPIC_API_KEY={KEY}"));
+    assert!(with_key.ok().starts_with("[sk-ant-api03-CaissonPlaceholder") && with_key.ok().ends_with("][]"));
+    assert!(
+        claude("CLAUDE_CODE_OAUTH_TOKEN=sk-ant-oat01-made-up")
+            .ok()
+            .starts_with("[][sk-ant-oat01-CaissonPlaceholder")
+    );
+    assert_eq!(
+        world.shell(&format!("ANTHROPIC_API_KEY={KEY} caisson run sh ~/.local/bin/claude")).fails().stdout,
+        "[][]\n"
+    );
+}
+
+as_user_and_root!(
+    k1_a_secret_goes_only_to_its_own_host_and_port,
+    k1_a_bad_certificate_gets_nothing,
+    k2_it_is_filled_into_authentication_fields,
+    k2_anywhere_else_a_placeholder_is_inert,
+    k5_no_plan_record_or_core_dump_has_the_secret,
+    a_secret_can_come_from_another_variable_a_file_or_a_command,
+    one_bundle_serves_terminated_and_tunnelled_hosts,
+    bodies_stream_in_both_directions,
+    large_bodies_arrive_whole,
+    a_websocket_upgrade_is_filled_and_then_relayed,
+    the_claude_profile_is_chosen_by_name_and_skips_absent_credentials,
+);

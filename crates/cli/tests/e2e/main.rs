@@ -1,0 +1,12 @@
+//! Real outside programs under the real binary. Run them with `scripts/e2e`.
+
+#![allow(
+    clippy::expect_used,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a helper that breaks must fail its test"
+)]
+
+mod claude;
+mod programs;
+mod toolchains;
