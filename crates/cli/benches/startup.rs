@@ -14,7 +14,9 @@ const SLOW_EVERY: usize = 15;
 const TARGET: f64 = 1.5;
 const LARGE_PROJECT_FILES: usize = 300_000;
 
-const BUBBLEWRAP: &str = "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-all --die-with-parent true";
+/// Its cheapest useful form: binding all of `/` costs more with each mount that the machine has.
+const BUBBLEWRAP: &str = "bwrap --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 \
+ --dev /dev --proc /proc --unshare-all --die-with-parent true";
 const CAISSON: &str = "caisson run --allow docs.test --secret KEY@api.test -- true";
 const SRT_SETTINGS: &str = r#"{"network": {"allowedDomains": ["docs.test", "api.test"], "deniedDomains": []},
     "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}"#;

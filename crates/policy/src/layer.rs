@@ -172,7 +172,7 @@ impl Reader<'_> {
         &mut self,
         key: Key,
         table: Table<Raw>,
-        check: fn(&str, Raw) -> Result<(K, T), Problem>,
+        check: impl Fn(&str, Raw) -> Result<(K, T), Problem>,
     ) -> Result<BTreeMap<K, Ruled<T>>, Error> {
         self.stated.extend(table.as_ref().map(|_| key));
         let mut checked = BTreeMap::new();

@@ -51,15 +51,20 @@ impl Failure {
                 "parts of /proc are masked, as in a container, so the kernel allows no new one",
                 "start the container with --security-opt systempaths=unconfined (Docker) or unmask=ALL (Podman)",
             ),
-            (Step::UserNamespace, _) if setting_is("unprivileged_userns_clone", "0") => found(
-                "unprivileged user namespaces are switched off",
-                "sudo sysctl -w kernel.unprivileged_userns_clone=1",
-            ),
+            (Step::UserNamespace | Step::Namespaces, _) if setting_is("unprivileged_userns_clone", "0") => {
+                found(
+                    "unprivileged user namespaces are switched off",
+                    "sudo sysctl -w kernel.unprivileged_userns_clone=1",
+                )
+            }
             (Step::LeaveRoot | Step::MapOwners(_), _) => found(
                 "a run that root starts needs CAP_SYS_ADMIN and ID-mapped mounts, which overlayfs and NFS lack",
                 "run Caisson as an ordinary user, or keep the project and XDG_STATE_HOME on ext4, XFS or Btrfs",
             ),
-            (Step::UserNamespace | Step::Landlock | Step::Seccomp, _) if filtered => OUTER_FILTER,
+            // In a container on Ubuntu both apply, and the filter is met first.
+            (Step::UserNamespace | Step::Namespaces | Step::Landlock | Step::Seccomp, _) if filtered => {
+                OUTER_FILTER
+            }
             (
                 Step::UserNamespace
                 | Step::MapIdentity

@@ -69,7 +69,7 @@ impl fmt::Display for Step {
             Self::LeaveRoot => "switch from root to an unprivileged user",
             Self::UserNamespace => "create a user namespace",
             Self::MapIdentity => "map the user into the user namespace",
-            Self::Namespaces => "create the mount, PID, IPC, UTS and cgroup namespaces",
+            Self::Namespaces => "create the user, mount, PID, IPC, UTS and cgroup namespaces",
             Self::NetworkNamespace => "create a network namespace",
             Self::Addresses => "set up the run's loopback interface",
             Self::Nftables => "load the nftables rules that lead to the gateway",

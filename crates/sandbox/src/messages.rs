@@ -15,16 +15,8 @@ pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The supervisor's first message.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Comes with a descriptor for each standard stream that is not on the terminal.
-    Launch {
-        plan: Box<Plan>,
-        terminal: bool,
-        on_terminal: [bool; 3],
-    },
-    Probe {
-        mechanism: Mechanism,
-        identity: Identity,
-    },
+    Launch(Identity),
+    Probe(Mechanism, Identity),
 }
 
 /// Something that the boundary needs from the kernel.
@@ -45,6 +37,12 @@ pub enum Mechanism {
 /// The supervisor's later messages, to init.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
+    /// Comes with a descriptor for each standard stream that is not on the terminal.
+    Build {
+        plan: Box<Plan>,
+        terminal: bool,
+        on_terminal: [bool; 3],
+    },
     TrustBundle(String),
     Start,
     /// To the command, or, like a key on the terminal, to the whole foreground job.
@@ -54,7 +52,7 @@ pub(crate) enum Order {
     },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Report {
     /// Init exists, as a child of the supervisor.
     Forked {

@@ -44,7 +44,6 @@ pub struct Endpoints {
     pub refusals: OwnedFd,
     /// TCP listeners, one for each address family.
     pub listeners: Vec<OwnedFd>,
-    pub terminal: Option<OwnedFd>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -58,9 +57,14 @@ pub enum Change {
 pub struct Orders(Arc<Channel>);
 
 impl Sandbox {
-    /// Starts `helper` as the launcher. It does nothing until it is given a plan.
-    pub fn new(helper: &Path) -> Result<Self, Failure> {
+    /// Starts `helper`, which makes the namespaces and then waits for a plan.
+    pub fn new(helper: &Path, identity: Identity) -> Result<Self, Failure> {
+        Self::ask(helper, &Request::Launch(identity))
+    }
+
+    fn ask(helper: &Path, request: &Request) -> Result<Self, Failure> {
         let (ours, theirs) = Channel::pair().during(Step::StartHelper)?;
+        ours.send(request, &[]).during(Step::StartHelper)?;
         // A fresh exec, not a fork: a fork would carry this process's environment and memory inside.
         let launcher = Command::new(helper)
             .arg0(HELPER_NAME)
@@ -75,7 +79,7 @@ impl Sandbox {
         Ok(Self { channel: Arc::new(ours), launcher, init: None })
     }
 
-    /// Has the boundary built. The caller is free to work meanwhile, and then calls [`ready`](Self::ready).
+    /// Has the boundary built. The caller is free to work meanwhile, and then calls [`network`](Self::network).
     pub fn build(&mut self, plan: Plan, streams: [Stream; 3], terminal: bool) -> Result<(), Failure> {
         let on_terminal = streams.each_ref().map(|stream| matches!(stream, Stream::Terminal));
         let descriptors: Vec<_> = streams
@@ -86,35 +90,30 @@ impl Sandbox {
             })
             .collect();
         let sent =
-            self.channel.send(&Request::Launch { plan: Box::new(plan), terminal, on_terminal }, &descriptors);
+            self.channel.send(&Order::Build { plan: Box::new(plan), terminal, on_terminal }, &descriptors);
         self.explain(sent)
     }
 
-    /// Waits until the boundary stands. `trust_bundle` is the rest of the plan's, if it has one.
-    pub fn ready(&mut self, trust_bundle: Option<String>) -> Result<Endpoints, Failure> {
+    /// Waits for the gateway's sockets. `trust_bundle` is the rest of the plan's, if it has one.
+    pub fn network(&mut self, trust_bundle: Option<String>) -> Result<Endpoints, Failure> {
         let sent = trust_bundle.map_or(Ok(()), |bundle| self.channel.send(&Order::TrustBundle(bundle), &[]));
         self.explain(sent)?;
-        let mut sockets = Vec::new().into_iter();
-        let terminal = loop {
-            match self.receive()? {
-                (Report::Network, descriptors) => sockets = descriptors.into_iter(),
-                (Report::Ready, descriptors) => break descriptors.into_iter().next(),
-                (other, _) => return Err(unexpected(&other)),
-            }
-        };
-        let mut next = || sockets.next().ok_or_else(|| unexpected(&Report::Ready));
+        let mut sockets = self.expect(&Report::Network)?.into_iter();
+        let mut next = || sockets.next().ok_or_else(|| unexpected(&Report::Network));
         let (dns_datagrams, dns_streams, refusals) = (next()?, next()?, next()?);
-        Ok(Endpoints { dns_datagrams, dns_streams, refusals, listeners: sockets.collect(), terminal })
+        Ok(Endpoints { dns_datagrams, dns_streams, refusals, listeners: sockets.collect() })
+    }
+
+    /// Waits until the boundary stands, and returns the master of the run's terminal, if it has one.
+    pub fn ready(&mut self) -> Result<Option<OwnedFd>, Failure> {
+        Ok(self.expect(&Report::Ready)?.pop())
     }
 
     /// Starts the command, and returns once it has been executed.
     pub fn start(&mut self) -> Result<(), Failure> {
         let sent = self.channel.send(&Order::Start, &[]);
         self.explain(sent)?;
-        match self.receive()?.0 {
-            Report::Running => Ok(()),
-            other => Err(unexpected(&other)),
-        }
+        self.expect(&Report::Running).map(drop)
     }
 
     /// Blocks until the command stops or ends. The sandbox is readable when that would be at once.
@@ -128,6 +127,11 @@ impl Sandbox {
 
     pub fn orders(&self) -> Orders {
         Orders(Arc::clone(&self.channel))
+    }
+
+    fn expect(&mut self, expected: &Report) -> Result<Vec<OwnedFd>, Failure> {
+        let (report, descriptors) = self.receive()?;
+        if report == *expected { Ok(descriptors) } else { Err(unexpected(&report)) }
     }
 
     fn receive(&mut self) -> Result<(Report, Vec<OwnedFd>), Failure> {
@@ -189,13 +193,7 @@ impl Orders {
 
 /// Tries one mechanism for real, in a process of its own.
 pub fn probe(helper: &Path, mechanism: Mechanism, identity: Identity) -> Result<(), Failure> {
-    let mut sandbox = Sandbox::new(helper)?;
-    let sent = sandbox.channel.send(&Request::Probe { mechanism, identity }, &[]);
-    sandbox.explain(sent)?;
-    match sandbox.receive()?.0 {
-        Report::Ready => Ok(()),
-        other => Err(unexpected(&other)),
-    }
+    Sandbox::ask(helper, &Request::Probe(mechanism, identity))?.ready().map(drop)
 }
 
 fn unexpected(report: &Report) -> Failure {

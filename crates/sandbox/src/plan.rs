@@ -32,7 +32,7 @@ pub struct Plan {
     pub program: Program,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     /// What the command sees as its own ids.
     pub inside: Owner,

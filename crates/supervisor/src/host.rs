@@ -27,8 +27,7 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn new(variables: BTreeMap<OsString, OsString>) -> Result<Self, Error> {
-        let user =
-            Owner { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() };
+        let user = current_user();
         let account = account(user.uid);
         let variable = |name: &str| variables.get(OsStr::new(name));
         let home_variable = variable("HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
@@ -38,17 +37,9 @@ impl Host {
             .ok()
             .filter(|home| home_variable.is_absolute() && home.path.parent().is_some());
 
-        let (identity, user_name) = if user.uid == 0 {
-            (Identity { inside: UNPRIVILEGED, stand_in: owns_the_system().then_some(STAND_IN) }, None)
-        } else {
-            let name =
-                account.map(|(name, _)| name).or_else(|| variable("USER")?.to_str().map(str::to_owned));
-            (
-                Identity { inside: user, stand_in: None },
-                name.filter(|name| !name.is_empty() && !name.contains([':', '\n'])),
-            )
-        };
-        let user_name = user_name.unwrap_or_else(|| "caisson".to_owned());
+        let name = account.map(|(name, _)| name).or_else(|| variable("USER")?.to_str().map(str::to_owned));
+        let name = name.filter(|name| user.uid != 0 && !name.is_empty() && !name.contains([':', '\n']));
+        let (identity, user_name) = (identity(), name.unwrap_or_else(|| "caisson".to_owned()));
         Ok(Self { home: home.ok_or(Error::NoHome)?, variables, home_variable, user_name, identity })
     }
 
@@ -92,6 +83,20 @@ impl std::fmt::Debug for Host {
             .field("identity", &self.identity)
             .finish_non_exhaustive()
     }
+}
+
+/// Who a run that this process starts is.
+pub(crate) fn identity() -> Identity {
+    match current_user() {
+        Owner { uid: 0, .. } => {
+            Identity { inside: UNPRIVILEGED, stand_in: owns_the_system().then_some(STAND_IN) }
+        }
+        user => Identity { inside: user, stand_in: None },
+    }
+}
+
+fn current_user() -> Owner {
+    Owner { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() }
 }
 
 /// False for an ordinary user who only appears as uid 0, as under `unshare -r`.

@@ -16,7 +16,7 @@ use crate::events::Events;
 use crate::prepared::explain_start;
 use crate::streams::{self, Pipes, Relays};
 use crate::terminal::Terminal;
-use crate::{Command, Error, Prepared};
+use crate::{Command, Error, Prepared, host};
 
 /// What keys on a terminal and job control send. They are meant for the whole foreground job.
 const FOR_THE_JOB: [Signal; 4] = [Signal::INT, Signal::QUIT, Signal::TSTP, Signal::CONT];
@@ -36,8 +36,9 @@ pub(crate) struct Session {
 impl Session {
     /// Each step is required: the command starts only after all of them.
     pub(crate) fn start(command: Command) -> Result<(Self, Pipes), Error> {
-        // The helper's exec overlaps with reading the policy. It waits, and ends if no plan comes.
-        let mut sandbox = Sandbox::new(&command.helper.clone().map_or_else(this_program, Ok)?)?;
+        // The namespaces are made while the policy is read. The helper ends if no plan comes.
+        let mut sandbox =
+            Sandbox::new(&command.helper.clone().map_or_else(this_program, Ok)?, host::identity())?;
         let prepared = command.prepare()?;
         let notices = prepared.notices().to_vec();
         let Prepared { id, workspace, policy, view, plan, vault, needs_trust_bundle, .. } = prepared;
@@ -47,7 +48,7 @@ impl Session {
         let program = plan.program.clone();
         sandbox.build(plan, inside, terminal.is_some())?;
 
-        // While the helper makes the namespaces.
+        // While init builds the root.
         let authority = (!vault.is_empty()).then(|| Authority::generate(id.as_str())).transpose()?;
         let own_root = authority.as_ref().map(Authority::certificate_pem).unwrap_or_default();
         let bundle = needs_trust_bundle.then(|| format!("\n{}{own_root}", view.roots.extra));
@@ -61,8 +62,7 @@ impl Session {
         [started].iter().chain(&notices).try_for_each(|event| events.record(event))?;
 
         let launch = || {
-            let Endpoints { dns_datagrams, dns_streams, refusals, listeners, terminal: master } =
-                sandbox.ready(bundle)?;
+            let Endpoints { dns_datagrams, dns_streams, refusals, listeners } = sandbox.network(bundle)?;
             let reporter = Arc::clone(&events);
             let report = Arc::new(move |event| reporter.note_if_new(event));
             let settings = Settings {
@@ -76,7 +76,7 @@ impl Session {
             };
             let gateway =
                 Gateway::start(settings, Sockets { dns_datagrams, dns_streams, refusals, listeners })?;
-            let terminal = terminal.zip(master).map(|(users, master)| {
+            let terminal = terminal.zip(sandbox.ready()?).map(|(users, master)| {
                 let master = Arc::new(master);
                 events.watch_terminal(Arc::clone(&master));
                 Terminal::connect(users, master)

@@ -49,7 +49,7 @@ fn each_mechanism_is_really_tried(world: &World) {
 }
 
 fn an_outer_seccomp_filter_is_named(world: &World) {
-    failing((libc::SYS_unshare, None), libc::EPERM, || {
+    failing((libc::SYS_clone, Some((0, libc::CLONE_NEWUSER))), libc::EPERM, || {
         world.run("", "true").refused("a seccomp filter around Caisson").says("seccomp=unconfined");
         let report = world.shell("caisson doctor --json");
         assert_eq!(check(&report, "user-namespace")["status"], "failed");
@@ -69,7 +69,7 @@ fn a_masked_proc_is_named(world: &World) {
 /// AppArmor lets the namespace be made and refuses its use. Here a filter refuses, beside the setting.
 fn the_apparmor_restriction_is_named(world: &World) {
     let setting = "mount -t tmpfs none /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns";
-    let refusal = (libc::SYS_clone, Some((0, libc::CLONE_NEWCGROUP)));
+    let refusal = (libc::SYS_fsopen, None);
     failing(refusal, libc::EPERM, || on_altered_machine(world, setting, "caisson run true"))
         .refused("AppArmor")
         .says("caisson doctor --apparmor-profile | sudo");

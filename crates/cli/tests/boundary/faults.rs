@@ -37,7 +37,7 @@ pub(crate) fn without_landlock<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 
 fn s1_the_command_never_starts_when_a_layer_fails(world: &World) {
     let mut layers: Vec<(Call, &str)> = vec![
-        ((libc::SYS_unshare, Some((0, libc::CLONE_NEWUSER))), "create a user namespace"),
+        ((libc::SYS_clone, Some((0, libc::CLONE_NEWUSER))), "create the user, mount"),
         ((libc::SYS_clone, Some((0, libc::CLONE_NEWPID))), "PID, IPC, UTS and cgroup"),
         ((libc::SYS_unshare, Some((0, libc::CLONE_NEWNET))), "create a network namespace"),
         ((libc::SYS_setns, None), "create a network namespace"),
@@ -51,10 +51,7 @@ fn s1_the_command_never_starts_when_a_layer_fails(world: &World) {
         ((libc::SYS_umount2, None), "switch to the new root"),
         ((libc::SYS_setsid, None), "terminal"),
         ((libc::SYS_getdents64, None), "close inherited descriptors"),
-        (
-            (libc::SYS_capset, None),
-            if world.who == Who::Root { "switch from root" } else { "drop capabilities" },
-        ),
+        ((libc::SYS_capset, None), "drop capabilities"),
         ((libc::SYS_landlock_create_ruleset, None), "Landlock"),
         ((libc::SYS_landlock_add_rule, None), "Landlock"),
         ((libc::SYS_landlock_restrict_self, None), "Landlock"),

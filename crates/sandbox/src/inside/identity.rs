@@ -2,47 +2,84 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
-use caisson_sys::process::{Forked, Namespaces, SingleThreaded, exit_now, unshare};
+use caisson_sys::process::{Forked, Namespaces, SingleThreaded, exit_now};
 use rustix::io::Errno;
 use rustix::process::{
-    DumpableBehavior, Gid, Uid, WaitOptions, getegid, geteuid, set_dumpable_behavior, waitpid,
+    DumpableBehavior, Gid, Pid, Uid, WaitOptions, getegid, geteuid, set_dumpable_behavior, waitpid,
 };
-use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
 
+use super::finish;
+use crate::channel::Channel;
 use crate::failure::During;
+use crate::messages::Report;
 use crate::{Failure, Identity, Owner, Step};
 
-pub(super) fn enter_user_namespace(identity: Identity) -> Result<(), Failure> {
-    if let Some(stand_in) = identity.stand_in {
-        become_stand_in(stand_in).during(Step::LeaveRoot)?;
+#[derive(Debug)]
+pub(super) enum Side {
+    Inside { launcher: Channel },
+    Outside { init: Channel, user_namespace: File },
+}
+
+/// Forks a process with the run's identity, in a new user namespace and `others`.
+pub(super) fn fork(
+    process: &SingleThreaded,
+    supervisor: &Channel,
+    identity: Identity,
+    others: Namespaces,
+    step: Step,
+) -> Result<Side, Failure> {
+    let (init, launcher) = Channel::pair().during(Step::Communicate)?;
+    // As the supervisor's own child, it outlives this process and can die with the supervisor.
+    let Forked::Parent(child) = process.fork_sibling(Namespaces::NEWUSER | others).during(step)? else {
+        drop(init);
+        launcher.receive::<()>().during(Step::Communicate)?;
+        assume(identity)?;
+        return Ok(Side::Inside { launcher });
+    };
+    supervisor.send(&Report::Forked { pid: child.as_raw_pid() }, &[]).during(Step::Communicate)?;
+    let step = if identity.stand_in.is_some() { Step::LeaveRoot } else { Step::MapIdentity };
+    let user_namespace =
+        map_run(child, identity).during(step).unwrap_or_else(|failure| finish(supervisor, Err(failure)));
+    init.send(&(), &[]).during(Step::Communicate)?;
+    Ok(Side::Outside { init, user_namespace })
+}
+
+pub(super) fn join(user_namespace: &File) -> Result<(), Failure> {
+    thread::move_into_link_name_space(user_namespace.as_fd(), Some(LinkNameSpaceType::User))
+        .during(Step::NetworkNamespace)
+}
+
+fn map_run(child: Pid, Identity { inside, stand_in }: Identity) -> io::Result<File> {
+    let outside = stand_in.unwrap_or(Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() });
+    if stand_in.is_none() {
+        // The kernel's price for a map without privilege: an ordinary user keeps their groups.
+        std::fs::write(format!("/proc/{}/setgroups", child.as_raw_pid()), "deny")?;
     }
-    let outside = Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() };
-    unshare(Namespaces::NEWUSER).during(Step::UserNamespace)?;
-    map_self(identity.inside, outside).during(Step::MapIdentity)
+    map(child, &format!("{} {} 1", inside.uid, outside.uid), &format!("{} {} 1", inside.gid, outside.gid))
 }
 
-fn become_stand_in(stand_in: Owner) -> io::Result<()> {
-    let (uid, gid) = (Uid::from_raw(stand_in.uid), Gid::from_raw(stand_in.gid));
-    // Root's capabilities are kept until the next call, for machines that allow only root a user
-    // namespace. Entering one gives them up.
-    let capabilities = thread::capabilities(None)?;
-    thread::set_keep_capabilities(true)?;
-    thread::set_thread_groups(&[])?;
-    thread::set_thread_res_gid(gid, gid, gid)?;
-    thread::set_thread_res_uid(uid, uid, uid)?;
-    Ok(thread::set_capabilities(None, capabilities)?)
+/// Gives the user namespace of `child` its maps, and returns it.
+fn map(child: Pid, users: &str, groups: &str) -> io::Result<File> {
+    let entry = |name: &str| format!("/proc/{}/{name}", child.as_raw_pid());
+    std::fs::write(entry("uid_map"), users)?;
+    std::fs::write(entry("gid_map"), groups)?;
+    File::open(entry("ns/user"))
 }
 
-fn map_self(inside: Owner, outside: Owner) -> io::Result<()> {
-    // A change of uid leaves these files owned by root until the process is dumpable again.
-    set_dumpable_behavior(DumpableBehavior::Dumpable)?;
-    std::fs::write("/proc/self/setgroups", "deny")?;
-    std::fs::write("/proc/self/uid_map", format!("{} {} 1", inside.uid, outside.uid))?;
-    std::fs::write("/proc/self/gid_map", format!("{} {} 1", inside.gid, outside.gid))?;
-    // From here on, no process of the run can trace init or open its descriptors.
-    Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+fn assume(Identity { inside, stand_in }: Identity) -> Result<(), Failure> {
+    if stand_in.is_some() {
+        // A map does not change a process's ids: until now they are root's.
+        let (uid, gid) = (Uid::from_raw(inside.uid), Gid::from_raw(inside.gid));
+        thread::set_thread_groups(&[])
+            .and_then(|()| thread::set_thread_res_gid(gid, gid, gid))
+            .and_then(|()| thread::set_thread_res_uid(uid, uid, uid))
+            .during(Step::LeaveRoot)?;
+    }
+    // No process of the run may trace init or open its descriptors.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).during(Step::MapIdentity)
 }
 
 /// A user namespace for an ID-mapped mount, on which `owner`'s files belong to `stand_in`.
@@ -54,10 +91,7 @@ pub(super) fn owner_mapping(process: &SingleThreaded, owner: Owner, stand_in: Ow
         let _ = hold.read(&mut [0]);
         exit_now(0)
     };
-    let entry = |name: &str| format!("/proc/{}/{name}", holder.as_raw_pid());
-    let namespace = std::fs::write(entry("uid_map"), swap_one_id(owner.uid, stand_in.uid))
-        .and_then(|()| std::fs::write(entry("gid_map"), swap_one_id(owner.gid, stand_in.gid)))
-        .and_then(|()| File::open(entry("ns/user")));
+    let namespace = map(holder, &swap_one_id(owner.uid, stand_in.uid), &swap_one_id(owner.gid, stand_in.gid));
     drop(release);
     let _ = waitpid(Some(holder), WaitOptions::empty());
     Ok(namespace?.into())

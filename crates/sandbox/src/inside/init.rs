@@ -22,23 +22,36 @@ use super::{identity, landlock, seccomp};
 use crate::channel::Channel;
 use crate::failure::During;
 use crate::messages::{Order, Report};
-use crate::{Failure, Kind, Plan, Step};
+use crate::{Failure, Identity, Kind, Plan, Step};
 
 pub(super) fn run(
     process: &SingleThreaded,
     supervisor: &Channel,
-    launcher: Channel,
-    plan: &Plan,
-    sources: Option<Sources>,
-    streams: Streams,
+    launcher: &Channel,
+    identity: Identity,
 ) -> Result<(), Failure> {
     // If the supervisor died before this call, the wait for its order below notices.
     set_parent_process_death_signal(Some(Signal::KILL)).during(Step::Supervise)?;
     // A session of its own has no way to the user's terminal.
     setsid().during(Step::Terminal)?;
+
+    let (Order::Build { plan, terminal, on_terminal }, descriptors) =
+        supervisor.receive().during(Step::Communicate)?
+    else {
+        return Err(out_of_turn());
+    };
+    if plan.identity != identity {
+        return Err(out_of_turn());
+    }
+    launcher.send(&plan, &[]).during(Step::Communicate)?;
+    let mut descriptors = descriptors.into_iter();
+    let streams = Streams {
+        streams: on_terminal.map(|on_terminal| if on_terminal { None } else { descriptors.next() }),
+        terminal,
+    };
     rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Namespaces)?;
 
-    build_root(supervisor, launcher, plan, sources)?;
+    build_root(supervisor, launcher, &plan)?;
     let (master, terminal) =
         streams.terminal.then(Terminal::open).transpose().during(Step::Terminal)?.unzip();
 
@@ -63,13 +76,11 @@ pub(super) fn run(
     supervisor.send(&Report::Ended(status), &[]).during(Step::Communicate)
 }
 
-fn build_root(
-    supervisor: &Channel,
-    launcher: Channel,
-    plan: &Plan,
-    sources: Option<Sources>,
-) -> Result<(), Failure> {
-    let sources = sources.map_or_else(|| Sources::open(plan), Ok)?;
+fn build_root(supervisor: &Channel, launcher: &Channel, plan: &Plan) -> Result<(), Failure> {
+    let sources = match plan.identity.stand_in {
+        Some(_) => Sources::receive(plan, launcher).during(Step::Communicate)?,
+        None => Sources::open(plan)?,
+    };
     let root = Root::create()?;
     let mut last = Vec::new();
     for (mount, source) in plan.mounts.iter().zip(sources.into_trees()) {

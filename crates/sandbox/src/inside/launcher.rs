@@ -1,19 +1,23 @@
-//! The launcher: enters the user namespace, forks init, builds the network and exits.
+//! The launcher: forks init into new namespaces, builds the network, and exits.
 //!
-//! The network is the slowest namespace to make, so it is built here while init builds the root.
+//! It starts before there is a plan, and the network is built here while init builds the root, because
+//! those three are the slow parts of a launch.
 
+use std::fs::File;
 use std::os::fd::AsFd;
 
-use caisson_sys::process::{Forked, Namespaces, SingleThreaded};
+use caisson_sys::process::{Namespaces, SingleThreaded};
 
-use super::command::Streams;
-use super::sources::Sources;
-use super::{finish, identity, init, network};
+use super::identity::{self, Side};
+use super::network::Network;
+use super::sources::{Mappings, Sources};
+use super::{finish, init};
 use crate::channel::Channel;
 use crate::failure::During;
 use crate::messages::Report;
-use crate::{Failure, Plan, Step};
+use crate::{Failure, Identity, Plan, Step};
 
+/// Beside its user namespace.
 pub(super) const INIT_NAMESPACES: Namespaces = Namespaces::NEWNS
     .union(Namespaces::NEWPID)
     .union(Namespaces::NEWIPC)
@@ -23,32 +27,37 @@ pub(super) const INIT_NAMESPACES: Namespaces = Namespaces::NEWNS
 pub(super) fn launch(
     process: &SingleThreaded,
     supervisor: &Channel,
-    plan: &Plan,
-    streams: Streams,
+    identity: Identity,
 ) -> Result<(), Failure> {
-    // Only root can map a mount's owners, so its paths are opened before it stops being root.
-    let sources =
-        plan.identity.stand_in.map(|stand_in| Sources::open_as_root(process, plan, stand_in)).transpose()?;
-    identity::enter_user_namespace(plan.identity)?;
-
-    let (to_init, from_launcher) = Channel::pair().during(Step::Communicate)?;
-    // As the supervisor's own child, init outlives this process and dies with the supervisor.
-    match process.fork_sibling(INIT_NAMESPACES).during(Step::Namespaces)? {
-        Forked::Child => {
-            drop(to_init);
-            finish(supervisor, init::run(process, supervisor, from_launcher, plan, sources, streams))
-        }
-        Forked::Parent(init) => {
-            drop((from_launcher, sources, streams));
-            supervisor.send(&Report::Forked { pid: init.as_raw_pid() }, &[]).during(Step::Communicate)?;
-            // A failure is reported while `to_init` is open, so that it arrives before init's own.
-            finish(supervisor, hand_over_network(supervisor, &to_init, plan))
+    // Each side reports a failure before it hangs up, so the cause arrives before the other's complaint.
+    match identity::fork(process, supervisor, identity, INIT_NAMESPACES, Step::Namespaces)? {
+        Side::Inside { launcher } => finish(supervisor, init::run(process, supervisor, &launcher, identity)),
+        Side::Outside { init, user_namespace } => {
+            finish(supervisor, assist(process, supervisor, &init, &user_namespace, identity))
         }
     }
 }
 
-fn hand_over_network(supervisor: &Channel, init: &Channel, plan: &Plan) -> Result<(), Failure> {
-    let network = network::create(&plan.routes)?;
+fn assist(
+    process: &SingleThreaded,
+    supervisor: &Channel,
+    init: &Channel,
+    user_namespace: &File,
+    identity: Identity,
+) -> Result<(), Failure> {
+    let receive_plan = || init.receive::<Plan>().map(|(plan, _)| plan).during(Step::Communicate);
+    let enter_and_create_network = || identity::join(user_namespace).and_then(|()| Network::create());
+    let (plan, mut network) = if let Some(stand_in) = identity.stand_in {
+        // Only root can map a mount's owners, so the plan's paths are opened before this stops being root.
+        let mappings = Mappings::new(process, stand_in)?;
+        let plan = receive_plan()?;
+        Sources::open_as_root(&plan, mappings)?.send(init).during(Step::Communicate)?;
+        (plan, enter_and_create_network()?)
+    } else {
+        let network = enter_and_create_network()?;
+        (receive_plan()?, network)
+    };
+    network.route(&plan.routes)?;
     let sockets: Vec<_> = network.gateway_sockets.iter().map(AsFd::as_fd).collect();
     supervisor.send(&Report::Network, &sockets).during(Step::Communicate)?;
     init.send(&(), &[network.namespace.as_fd()]).during(Step::Communicate)

@@ -43,15 +43,9 @@ pub fn serve_if_helper() {
 fn serve(supervisor: &Channel) -> Result<(), Failure> {
     let process = SingleThreaded::check().during(Step::StartHelper)?;
     process.close_inherited_descriptors().during(Step::Descriptors)?;
-    match supervisor.receive().during(Step::Communicate)? {
-        (Request::Launch { plan, terminal, on_terminal }, descriptors) => {
-            let mut descriptors = descriptors.into_iter();
-            let streams = on_terminal.map(|on_terminal| if on_terminal { None } else { descriptors.next() });
-            launcher::launch(&process, supervisor, &plan, command::Streams { streams, terminal })
-        }
-        (Request::Probe { mechanism, identity }, _) => {
-            probe::try_out(&process, supervisor, &mechanism, identity)
-        }
+    match supervisor.receive().during(Step::Communicate)?.0 {
+        Request::Launch(identity) => launcher::launch(&process, supervisor, identity),
+        Request::Probe(mechanism, identity) => probe::try_out(&process, supervisor, &mechanism, identity),
     }
 }
 

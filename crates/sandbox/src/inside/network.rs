@@ -24,32 +24,43 @@ pub(super) struct Network {
     pub namespace: File,
     /// In the order of the fields of `Endpoints`.
     pub gateway_sockets: Vec<OwnedFd>,
-    /// Closing it may wait for the kernel, so that is left until the others have been handed over.
-    _nftables: Socket,
+    routing: Socket,
+    nftables: Socket,
 }
 
-/// Moves this process into a new network namespace and sets it up.
-pub(super) fn create(routes: &[Route]) -> Result<Network, Failure> {
-    unshare(Namespaces::NEWNET).during(Step::NetworkNamespace)?;
-    let namespace = File::open("/proc/self/ns/net").during(Step::NetworkNamespace)?;
-    // The ports are the run's own, and it has no capability with which to bind a low one.
-    let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+impl Network {
+    /// Moves this process into a new network namespace, and sets up what every run has.
+    pub(super) fn create() -> Result<Self, Failure> {
+        unshare(Namespaces::NEWNET).during(Step::NetworkNamespace)?;
+        let namespace = File::open("/proc/self/ns/net").during(Step::NetworkNamespace)?;
+        // The ports are the run's own, and it has no capability with which to bind a low one.
+        let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 
-    let routing = Socket::open(None).during(Step::Addresses)?;
-    routing.request(&[loopback_up(), own_address(), default_route(Family::V4)], 3).during(Step::Addresses)?;
-    let nftables = Socket::open(Some(rustix::net::netlink::NETFILTER)).during(Step::Nftables)?;
-    nftables::load(&nftables, Family::V4, routes).during(Step::Nftables)?;
-    let mut gateway_sockets = gateway_sockets().during(Step::GatewaySockets)?;
-
-    // Names are always reached over IPv4. On a kernel without IPv6, its addresses stay unreachable.
-    if routes.iter().any(|route| route.to_gateway && route.addresses.addr().is_ipv6())
-        && let Ok(listener) = listen((Ipv6Addr::LOCALHOST, GATEWAY_PORT).into())
-    {
-        routing.request(&[default_route(Family::V6)], 1).during(Step::Addresses)?;
-        nftables::load(&nftables, Family::V6, routes).during(Step::Nftables)?;
-        gateway_sockets.push(listener);
+        let routing = Socket::open(None).during(Step::Addresses)?;
+        routing
+            .request(&[loopback_up(), own_address(), default_route(Family::V4)], 3)
+            .during(Step::Addresses)?;
+        let nftables = Socket::open(Some(rustix::net::netlink::NETFILTER)).during(Step::Nftables)?;
+        Ok(Self {
+            namespace,
+            gateway_sockets: gateway_sockets().during(Step::GatewaySockets)?,
+            routing,
+            nftables,
+        })
     }
-    Ok(Network { namespace, gateway_sockets, _nftables: nftables })
+
+    pub(super) fn route(&mut self, routes: &[Route]) -> Result<(), Failure> {
+        nftables::load(&self.nftables, Family::V4, routes).during(Step::Nftables)?;
+        // Names are always reached over IPv4. On a kernel without IPv6, its addresses stay unreachable.
+        if routes.iter().any(|route| route.to_gateway && route.addresses.addr().is_ipv6())
+            && let Ok(listener) = listen((Ipv6Addr::LOCALHOST, GATEWAY_PORT).into())
+        {
+            self.routing.request(&[default_route(Family::V6)], 1).during(Step::Addresses)?;
+            nftables::load(&self.nftables, Family::V6, routes).during(Step::Nftables)?;
+            self.gateway_sockets.push(listener);
+        }
+        Ok(())
+    }
 }
 
 fn loopback_up() -> Vec<u8> {

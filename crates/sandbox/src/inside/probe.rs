@@ -5,14 +5,16 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use caisson_sys::process::{Forked, Namespaces, SingleThreaded, unshare};
-use rustix::process::{WaitOptions, setsid, waitpid};
+use caisson_sys::process::{Namespaces, SingleThreaded, unshare};
+use rustix::process::setsid;
 
 use super::command::Streams;
+use super::identity::{self, Side};
 use super::launcher::INIT_NAMESPACES;
+use super::network::Network;
 use super::root::Root;
 use super::terminal::Terminal;
-use super::{finish, identity, landlock, network, seccomp, sources};
+use super::{finish, landlock, seccomp, sources};
 use crate::channel::Channel;
 use crate::failure::During;
 use crate::messages::Report;
@@ -24,25 +26,23 @@ pub(super) fn try_out(
     mechanism: &Mechanism,
     identity: Identity,
 ) -> Result<(), Failure> {
-    let as_init = |work: &dyn Fn() -> Result<(), Failure>| {
-        identity::enter_user_namespace(identity)?;
-        match process.fork(INIT_NAMESPACES).during(Step::Namespaces)? {
-            Forked::Child => work(),
-            Forked::Parent(child) => finish(
-                supervisor,
-                waitpid(Some(child), WaitOptions::empty()).map(drop).during(Step::Supervise),
-            ),
-        }
+    let inside = |others, step, work: fn() -> Result<(), Failure>| match identity::fork(
+        process, supervisor, identity, others, step,
+    )? {
+        Side::Inside { .. } => work(),
+        Side::Outside { .. } => finish(supervisor, Ok(())),
     };
+    let as_init = |work| inside(INIT_NAMESPACES, Step::Namespaces, work);
     match mechanism {
-        Mechanism::UserNamespace => identity::enter_user_namespace(identity),
-        Mechanism::Namespaces => as_init(&|| Ok(())),
-        Mechanism::NewRoot => as_init(&new_root),
-        Mechanism::Proc => as_init(&|| Root::create()?.add(&private("/proc", Kind::Proc), None)),
-        Mechanism::Terminal => as_init(&terminal),
-        Mechanism::Network => {
-            identity::enter_user_namespace(identity).and_then(|()| network::create(&[]).map(drop))
-        }
+        // AppArmor lets a namespace be made, and refuses the first use of its capabilities.
+        Mechanism::UserNamespace => inside(Namespaces::empty(), Step::UserNamespace, || {
+            unshare(Namespaces::NEWUTS).during(Step::UserNamespace)
+        }),
+        Mechanism::Namespaces => as_init(|| Ok(())),
+        Mechanism::NewRoot => as_init(new_root),
+        Mechanism::Proc => as_init(|| Root::create()?.add(&private("/proc", Kind::Proc), None)),
+        Mechanism::Terminal => as_init(terminal),
+        Mechanism::Network => as_init(|| Network::create()?.route(&[])),
         Mechanism::Seccomp => filter(identity).during(Step::Seccomp),
         Mechanism::Landlock => second_wall().during(Step::Landlock),
         Mechanism::MapOwners(path) => {

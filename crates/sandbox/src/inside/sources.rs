@@ -12,6 +12,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::mount::{MountAttrFlags as Attr, OpenTreeFlags, open_tree};
 
 use super::identity::owner_mapping;
+use crate::channel::{Channel, MAX_DESCRIPTORS};
 use crate::failure::During;
 use crate::{Access, Failure, Kind, Mount, Owner, Plan, Step};
 
@@ -30,30 +31,15 @@ impl Sources {
         plan.mounts.iter().map(open).collect::<Result<_, _>>().map(Self)
     }
 
-    /// Also makes the files of each bind's owner appear as `stand_in`'s.
-    pub(super) fn open_as_root(
-        process: &SingleThreaded,
-        plan: &Plan,
-        stand_in: Owner,
-    ) -> Result<Self, Failure> {
-        // First, so that a root without the right to do this hears that, and not that a mount failed.
-        let mut mappings = BTreeMap::new();
-        for mount in &plan.mounts {
-            if let Kind::Bind { owner: Some(owner), .. } = mount.kind
-                && let Entry::Vacant(entry) = mappings.entry(owner)
-            {
-                entry.insert(owner_mapping(process, owner, stand_in).during(Step::LeaveRoot)?);
-            }
-        }
+    /// Also makes the files of each bind's owner appear as the run's.
+    pub(super) fn open_as_root(plan: &Plan, mut mappings: Mappings<'_>) -> Result<Self, Failure> {
         let sources = Self::open(plan).map_err(|failure| match failure.errno {
             Some(libc::EPERM) => Failure { step: Step::LeaveRoot, ..failure },
             _ => failure,
         })?;
         for (mount, tree) in plan.mounts.iter().zip(&sources.0) {
-            if let (Kind::Bind { source, access, owner: Some(owner) }, Some(tree)) = (&mount.kind, tree)
-                && let Some(mapping) = mappings.get(owner)
-            {
-                let mapped = map_tree(tree.as_fd(), mapping.as_fd());
+            if let (Kind::Bind { source, access, owner: Some(owner) }, Some(tree)) = (&mount.kind, tree) {
+                let mapped = map_tree(tree.as_fd(), mappings.of(*owner)?);
                 // Unmapped, a read-only tree still shows what everybody may read: less, never more.
                 if *access == Access::Write {
                     mapped.during(Step::MapOwners(source.display().to_string()))?;
@@ -63,8 +49,54 @@ impl Sources {
         Ok(sources)
     }
 
+    pub(super) fn send(self, init: &Channel) -> io::Result<()> {
+        let trees: Vec<_> = self.0.iter().flatten().map(AsFd::as_fd).collect();
+        trees.chunks(MAX_DESCRIPTORS).try_for_each(|some| init.send(&(), some))
+    }
+
+    pub(super) fn receive(plan: &Plan, launcher: &Channel) -> io::Result<Self> {
+        let mut received = Vec::new().into_iter();
+        let mut tree_for = |mount: &Mount| {
+            if !matches!(mount.kind, Kind::Bind { .. }) {
+                return Ok(None);
+            }
+            if received.len() == 0 {
+                received = launcher.receive::<()>()?.1.into_iter();
+            }
+            Ok(received.next())
+        };
+        plan.mounts.iter().map(&mut tree_for).collect::<io::Result<_>>().map(Self)
+    }
+
     pub(super) fn into_trees(self) -> impl Iterator<Item = Option<OwnedFd>> {
         self.0.into_iter()
+    }
+}
+
+/// For each owner, the user namespace that makes their files the stand-in's.
+#[derive(Debug)]
+pub(super) struct Mappings<'a> {
+    process: &'a SingleThreaded,
+    stand_in: Owner,
+    made: BTreeMap<Owner, OwnedFd>,
+}
+
+impl<'a> Mappings<'a> {
+    /// Makes root's own at once, while there is no plan to work on.
+    pub(super) fn new(process: &'a SingleThreaded, stand_in: Owner) -> Result<Self, Failure> {
+        let mut mappings = Self { process, stand_in, made: BTreeMap::new() };
+        mappings.of(Owner { uid: 0, gid: 0 })?;
+        Ok(mappings)
+    }
+
+    fn of(&mut self, owner: Owner) -> Result<BorrowedFd<'_>, Failure> {
+        let namespace: &OwnedFd = match self.made.entry(owner) {
+            Entry::Occupied(made) => made.into_mut(),
+            Entry::Vacant(missing) => {
+                missing.insert(owner_mapping(self.process, owner, self.stand_in).during(Step::LeaveRoot)?)
+            }
+        };
+        Ok(namespace.as_fd())
     }
 }
 
