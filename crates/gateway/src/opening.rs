@@ -81,13 +81,15 @@ fn guess(seen: &[u8]) -> Guess {
     let text = seen.trim_ascii_start();
     let line = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
     let method = line.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+    let is_unfinished_text = line.len() == text.len() && !line.contains(&0);
     match seen {
         [0x14..=0x16] => Guess::TooEarly,
         [0x14..=0x16, 3, ..] => Guess::Tls,
         _ if !method.iter().all(|byte| byte.is_ascii_graphic() && !b"{[(<\"".contains(byte)) => Guess::Other,
         _ if line.windows(5).any(|word| word.eq_ignore_ascii_case(b"HTTP/")) => Guess::Http,
-        _ if line.len() == text.len() && seen.len() < MAX_OPENING && !line.contains(&0) => Guess::TooEarly,
-        _ if line.len() == text.len() && line.len() > method.len() && !line.contains(&0) => Guess::Http,
+        _ if is_unfinished_text && seen.len() < MAX_OPENING => Guess::TooEarly,
+        // One long word, such as base 64, cannot be a request line. Anything else still might be.
+        _ if is_unfinished_text && method.len() < MAX_OPENING / 2 => Guess::Http,
         _ if line.starts_with(b"SSH-") => Guess::Ssh,
         _ => Guess::Other,
     }
@@ -127,6 +129,13 @@ mod tests {
             assert_eq!(guess(line.as_bytes()), Guess::Http, "{line:?}");
         }
         assert_eq!(guess(format!("GET /{}", "a".repeat(MAX_OPENING)).as_bytes()), Guess::Http);
+    }
+
+    #[test]
+    fn blank_lines_cannot_push_a_request_line_past_the_limit() {
+        for rest in ["", "GE"] {
+            assert_eq!(guess(("\r\n".repeat(MAX_OPENING) + rest).as_bytes()), Guess::Http);
+        }
     }
 
     #[test]

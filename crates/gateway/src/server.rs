@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::net::{SocketFlags, accept_with};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use crate::connection::Unsent;
@@ -17,6 +17,8 @@ use crate::{Error, Settings, connection, dns, refusals};
 
 /// How long what a finished run wrote may take to leave.
 const GRACE: Duration = Duration::from_secs(1);
+/// Bounds the memory that a run can make the gateway use. More connections wait in the queue.
+const MAX_CONNECTIONS: usize = 8192;
 /// Out of descriptors, a connection stays queued until another ends.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
@@ -90,20 +92,20 @@ impl Server {
     async fn serve_until(self, stopped: oneshot::Receiver<()>) {
         let Self { context, dns_datagrams, dns_streams, refusals, listeners } = self;
         let (unsent, mut all_sent): (Unsent, _) = mpsc::channel(1);
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         let serve = {
             let context = Arc::clone(&context);
-            move |client| drop(tokio::spawn(connection::serve(Arc::clone(&context), client, unsent.clone())))
+            move |client| connection::serve(Arc::clone(&context), client, unsent.clone())
         };
         let mut loops = JoinSet::new();
         loops.spawn(dns::serve_datagrams(Arc::clone(&context), dns_datagrams));
         for listener in &listeners {
-            let (listener, serve) = (Arc::clone(listener), serve.clone());
-            loops.spawn(async move { accept_forever(&listener, serve).await });
+            loops.spawn(accept_forever(Arc::clone(listener), Arc::clone(&room), serve.clone()));
         }
         tokio::select! {
             _ = stopped => {}
             () = refusals::watch(&context, &refusals) => {}
-            () = accept_forever(&dns_streams, |client| drop(tokio::spawn(dns::serve_stream(Arc::clone(&context), client)))) => {}
+            () = accept_forever(Arc::new(dns_streams), room, |client| dns::serve_stream(Arc::clone(&context), client)) => {}
         }
 
         // The run is over, and its last moments may still be queued in the kernel.
@@ -113,18 +115,30 @@ impl Server {
             let waiting = std::iter::from_fn(|| {
                 accept_with(&**listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).ok()
             });
-            waiting.filter_map(|client| TcpStream::from_std(client.into()).ok()).for_each(&serve);
+            waiting
+                .filter_map(|client| TcpStream::from_std(client.into()).ok())
+                .for_each(|client| drop(tokio::spawn(serve(client))));
         }
         drop(serve);
         let _ = tokio::time::timeout(GRACE, all_sent.recv()).await;
     }
 }
 
-async fn accept_forever(listener: &TcpListener, serve: impl Fn(TcpStream)) {
-    loop {
+async fn accept_forever<Task>(
+    listener: Arc<TcpListener>,
+    room: Arc<Semaphore>,
+    serve: impl Fn(TcpStream) -> Task,
+) where
+    Task: Future<Output: Send> + Send + 'static,
+{
+    while let Ok(place) = Arc::clone(&room).acquire_owned().await {
         match listener.accept().await {
-            Ok((client, _)) => serve(client),
+            Ok((client, _)) => drop(tokio::spawn(holding(place, serve(client)))),
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
     }
+}
+
+async fn holding(_place: OwnedSemaphorePermit, task: impl Future) {
+    task.await;
 }

@@ -11,6 +11,8 @@ pub struct Layers {
     pub program: Option<OsString>,
     pub user: Option<Layer>,
     pub project: Option<(Layer, Trust)>,
+    /// The files of projects that this one is inside. They only tighten.
+    pub enclosing_projects: Vec<Layer>,
     pub policy_file: Option<Layer>,
     pub flags: Layer,
     pub ceiling: Option<Layer>,
@@ -40,7 +42,10 @@ impl Layers {
             trusted => (trusted.map(|(layer, _)| layer), Vec::new()),
         };
         let mut written = Layer::default();
-        for layer in [self.user, project, self.policy_file, Some(self.flags)].into_iter().flatten() {
+        let enclosing = self.enclosing_projects.iter().map(Layer::tightening_part);
+        for layer in
+            self.user.into_iter().chain(enclosing).chain(project).chain(self.policy_file).chain([self.flags])
+        {
             written.absorb(layer);
         }
         if let Some(program) = &self.program {
@@ -126,7 +131,7 @@ impl Layer {
 
 fn check_secrets(rules: &Layer) -> Result<(), Error> {
     for (name, secret) in &rules.secrets {
-        let allowed = |host| rules.allow.iter().any(|rule| rule.value.overlaps(host));
+        let allowed = |host| rules.allow.iter().any(|rule| rule.value.intersection(host).is_some());
         if let Some(host) = secret.value.hosts.iter().find(|host| !allowed(host)) {
             let problem = Problem::SecretHostNotAllowed { name: name.clone(), host: host.to_string() };
             return Err(problem.at(&secret.origin));

@@ -1,7 +1,7 @@
 //! Network decisions. Each passed check yields the value that the next stage needs, so nothing can
 //! be dialled that was not judged.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -13,8 +13,8 @@ use crate::{
 
 #[derive(Debug, Clone)]
 pub struct Network {
-    allow: Vec<Rule>,
-    deny: Vec<Ruled<Rule>>,
+    pub(crate) allow: Vec<Rule>,
+    pub(crate) deny: Vec<Ruled<Rule>>,
     private: Vec<Rule>,
     resolve: BTreeMap<Name, IpAddr>,
     ceiling: Option<Vec<Rule>>,
@@ -58,13 +58,28 @@ impl Network {
     /// A name gets an answer if it can be reached on some port.
     pub fn lookup(&self, name: &Name) -> Result<(), Denial> {
         let host = Host::Name(name.clone());
-        let judge = |port| self.connect(Destination { host: host.clone(), port }).map(drop);
-        let (named, other) = self.telling_ports(&host);
-        if named.into_iter().chain(other).any(|port| judge(port).is_ok()) {
-            Ok(())
-        } else {
-            judge(WEB_PORTS[0])
+        let denials = self.deny.iter().filter(|rule| rule.value.host.matches(&host));
+        let denied: HashSet<Ports> = denials.map(|rule| rule.value.ports).collect();
+        let is_open = |port: u16| {
+            !denied.contains(&Ports::One(port))
+                && (!denied.contains(&Ports::Web) || !Ports::Web.contains(port))
+        };
+        let has_open_port = |rule: Rule| match rule.ports {
+            Ports::Web => WEB_PORTS.into_iter().any(is_open),
+            Ports::One(port) => is_open(port),
+            Ports::Any => (1..=u16::MAX).any(is_open),
+        };
+        let allowances = self
+            .allow
+            .iter()
+            .filter(|rule| rule.host.matches(&host))
+            .flat_map(|rule| self.within_ceiling(rule));
+        if !denied.contains(&Ports::Any)
+            && allowances.filter(|rule| rule.host.matches(&host)).any(has_open_port)
+        {
+            return Ok(());
         }
+        self.connect(Destination { host, port: WEB_PORTS[0] }).map(drop)
     }
 
     pub fn connect(&self, destination: Destination) -> Result<Approved, Denial> {
@@ -121,22 +136,12 @@ impl Network {
             .map_or(Ok(()), |rule| Err(Denial::Denied(Box::new(rule.clone()))))
     }
 
-    pub(crate) fn rules(&self) -> impl Iterator<Item = &Rule> {
-        self.allow.iter().chain(self.deny.iter().map(|rule| &rule.value)).chain(self.ceiling.iter().flatten())
-    }
-
-    /// The ports that rules single out for `host`, and one that stands for all the others.
-    pub(crate) fn telling_ports(&self, host: &Host) -> (BTreeSet<u16>, Option<u16>) {
-        let mut named = BTreeSet::new();
-        for rule in self.rules().filter(|rule| rule.host == HostPattern::Any || rule.host.matches(host)) {
-            match rule.ports {
-                Ports::Web => named.extend(WEB_PORTS),
-                Ports::One(port) => named.extend([port]),
-                Ports::Any => {}
-            }
+    /// The parts of `rule` that the ceiling leaves.
+    pub(crate) fn within_ceiling(&self, rule: &Rule) -> Vec<Rule> {
+        match &self.ceiling {
+            Some(bounds) => bounds.iter().filter_map(|bound| rule.intersection(bound)).collect(),
+            None => vec![rule.clone()],
         }
-        let other = (1..=u16::MAX).find(|port| !named.contains(port));
-        (named, other)
     }
 }
 

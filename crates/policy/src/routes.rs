@@ -1,12 +1,10 @@
 //! The decision about bare addresses as a table, so that a kernel can refuse them at `connect()`.
 
-use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use crate::address::NOT_PUBLIC;
-use crate::{Destination, Host, Network};
+use crate::rule::WEB_PORTS;
+use crate::{HostPattern, Network, Ports, Rule};
 
 /// One row. The first row that matches counts, and what no row matches is not allowed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,49 +17,40 @@ pub struct AddressRoute {
 
 impl Network {
     pub fn address_routes(&self) -> Vec<AddressRoute> {
-        let named: BTreeSet<IpAddr> = self.rules().filter_map(|rule| rule.host.address()).collect();
-        let mut routes: Vec<_> =
-            named.iter().flat_map(|&address| self.routes_for(address.into(), address)).collect();
-
-        // Any public address that no rule names stands for all of them.
-        let first_v4 = Ipv4Addr::new(1, 0, 0, 0).to_bits();
-        let first_v6 = Ipv6Addr::new(0x2600, 0, 0, 0, 0, 0, 0, 0).to_bits();
-        let unnamed = |address: &IpAddr| !named.contains(address);
-        let families = [
-            (
-                IpNet::V4(Ipv4Net::default()),
-                (first_v4..).map(|n| Ipv4Addr::from_bits(n).into()).find(unnamed),
-            ),
-            (
-                IpNet::V6(Ipv6Net::default()),
-                (first_v6..).map(|n| Ipv6Addr::from_bits(n).into()).find(unnamed),
-            ),
-        ];
-        for (everything, sample) in families {
-            let public = sample.map(|sample| self.routes_for(everything, sample)).unwrap_or_default();
-            if public.iter().any(|route| route.allowed) {
-                let not_public =
-                    NOT_PUBLIC.iter().map(|(range, _)| *range).filter(|range| everything.contains(range));
-                routes.extend(not_public.map(|addresses| AddressRoute {
-                    addresses,
-                    port: None,
-                    allowed: false,
-                }));
-                routes.extend(public);
-            }
+        let for_addresses =
+            self.allow.iter().filter(|rule| rule.host == HostPattern::Any || rule.host.address().is_some());
+        let (public, named): (Vec<Rule>, Vec<Rule>) = for_addresses
+            .flat_map(|rule| self.within_ceiling(rule))
+            .partition(|rule| rule.host == HostPattern::Any);
+        if public.is_empty() && named.is_empty() {
+            return Vec::new();
+        }
+        let mut routes: Vec<_> = self.deny.iter().flat_map(|rule| rows(&rule.value, false)).collect();
+        routes.extend(named.iter().flat_map(|rule| rows(rule, true)));
+        if !public.is_empty() {
+            routes.extend(NOT_PUBLIC.map(|(addresses, _)| AddressRoute {
+                addresses,
+                port: None,
+                allowed: false,
+            }));
+            routes.extend(public.iter().flat_map(|rule| rows(rule, true)));
         }
         routes
     }
+}
 
-    fn routes_for(&self, addresses: IpNet, sample: IpAddr) -> Vec<AddressRoute> {
-        let host = Host::Address(sample);
-        let allowed = |port| self.connect(Destination { host: host.clone(), port }).is_ok();
-        let (named, other) = self.telling_ports(&host);
-        let otherwise = other.is_some_and(allowed);
-        let exceptions = named.into_iter().filter(|port| allowed(*port) != otherwise);
-        exceptions
-            .map(|port| AddressRoute { addresses, port: Some(port), allowed: !otherwise })
-            .chain([AddressRoute { addresses, port: None, allowed: otherwise }])
-            .collect()
-    }
+fn rows(rule: &Rule, allowed: bool) -> Vec<AddressRoute> {
+    let ranges: Vec<IpNet> = match &rule.host {
+        HostPattern::Any => vec![Ipv4Net::default().into(), Ipv6Net::default().into()],
+        host => host.address().map(IpNet::from).into_iter().collect(),
+    };
+    let ports = match rule.ports {
+        Ports::Web => WEB_PORTS.map(Some).to_vec(),
+        Ports::One(port) => vec![Some(port)],
+        Ports::Any => vec![None],
+    };
+    ranges
+        .iter()
+        .flat_map(|&addresses| ports.iter().map(move |&port| AddressRoute { addresses, port, allowed }))
+        .collect()
 }

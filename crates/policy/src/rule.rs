@@ -23,7 +23,7 @@ pub enum HostPattern {
     Exact(Host),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Ports {
     /// 443 and 80.
     Web,
@@ -83,10 +83,12 @@ impl Rule {
         self.host.covers(&other.host) && self.ports.covers(other.ports)
     }
 
-    /// Whether some destination matches both.
-    pub fn overlaps(&self, other: &Self) -> bool {
-        (self.host.covers(&other.host) || other.host.covers(&self.host))
-            && (self.ports.covers(other.ports) || other.ports.covers(self.ports))
+    /// What matches both, if anything does.
+    pub fn intersection(&self, other: &Self) -> Option<Self> {
+        let pairs = [(self, other), (other, self)];
+        let (_, narrower_host) = pairs.into_iter().find(|(a, b)| a.host.covers(&b.host))?;
+        let (_, narrower_ports) = pairs.into_iter().find(|(a, b)| a.ports.covers(b.ports))?;
+        Some(Self { host: narrower_host.host.clone(), ports: narrower_ports.ports })
     }
 
     /// The shortest rule that allows `destination`.

@@ -71,6 +71,6 @@ proptest! {
         let hosts = hosts.iter().map(|host| Host::parse(host)).collect::<Result<Vec<_>, _>>()?;
         let all: Vec<_> = hosts.iter().flat_map(|host| [22, 80, 443, 9].map(|port| Destination { host: host.clone(), port })).collect();
         prop_assert_eq!(first.covers(&second), all.iter().all(|it| first.matches(it) || !second.matches(it)));
-        prop_assert_eq!(first.overlaps(&second), all.iter().any(|it| first.matches(it) && second.matches(it)));
+        prop_assert_eq!(first.intersection(&second).is_some(), all.iter().any(|it| first.matches(it) && second.matches(it)));
     }
 }

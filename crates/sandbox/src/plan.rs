@@ -144,10 +144,6 @@ impl Landlock {
         self.0
     }
 
-    pub fn covers_truncation(self) -> bool {
-        self.0 >= 3
-    }
-
     pub fn covers_socket_paths(self) -> bool {
         self.0 >= 9
     }

@@ -38,6 +38,10 @@ pub enum Error {
     Gateway(#[from] caisson_gateway::Error),
     #[error(transparent)]
     Journal(#[from] caisson_journal::Error),
+    #[error("some of the command's output could not be written: {0}")]
+    Output(io::Error),
+    #[error("{} is a work tree that a run could have made, to widen this one's project", .0.display())]
+    UntrustedWorkTree(PathBuf),
     #[error("cannot supervise the run: {0}")]
     Supervise(io::Error),
     #[error("this program cannot be a run's init")]
@@ -84,14 +88,14 @@ impl PathProblem {
             Self::Missing => "create it, correct the path, or stop naming it".into(),
             Self::Io(_) => "check that you can open it".into(),
             Self::UntrustedLink { target, .. } | Self::BroadLink(target) => {
-                format!("if that is what you mean, name {} itself", target.display())
+                format!("if that is what you mean, use {} itself", target.display())
             }
             Self::Reserved => "name the directories that the run needs; for a device use --device".into(),
             Self::CaissonsOwn => "no grant reaches it: remove this one".into(),
             Self::NotADevice => {
                 "name a device or a directory of them, such as /dev/dri or /dev/nvidia0".into()
             }
-            Self::NotAFile => "name a file".into(),
+            Self::NotAFile => "use a plain file".into(),
             Self::NoCertificate => "convert it: openssl x509 -inform der -in FILE -out FILE.pem".into(),
             Self::Writable => "keep the program and its scripts outside every project and write grant".into(),
         }
@@ -112,6 +116,10 @@ impl Error {
                 "install it in a system directory, or give its absolute path".into()
             }
             Self::NotAProject(_) => "change to the directory of one project first".into(),
+            Self::Output(_) => "check the space where it was going".into(),
+            Self::UntrustedWorkTree(root) => {
+                format!("if it is your project, start Caisson once in {} itself", root.display())
+            }
             Self::NoHome => "set HOME to an absolute path other than /".into(),
             Self::State { .. } => {
                 "make it a directory of your own, or set XDG_STATE_HOME to another place".into()

@@ -10,6 +10,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::io::Errno;
 
 use crate::resolve::{Link, Resolved, resolve};
+use crate::state::Mark;
 use crate::{Error, PathProblem, Workspace};
 
 impl Workspace {
@@ -32,26 +33,43 @@ impl Workspace {
         resolved
             .links
             .iter()
-            .find(|link| link.path.starts_with(&self.project) || self.changed_while_writable(&link.path))
+            .find(|link| link.path.starts_with(&self.project) || self.exposing_tree(&link.path).is_some())
     }
 
     /// Whether `path` is in the project, or in a tree that some run could write to.
     pub(crate) fn was_ever_writable(&self, path: &Path) -> bool {
-        path.starts_with(&self.project) || path.ancestors().any(|tree| self.writable_since(tree).is_some())
+        path.starts_with(&self.project) || path.ancestors().any(|tree| self.has_mark(Mark::Writable, tree))
     }
 
-    /// Making or moving an entry sets its change time, and no run can set that back.
-    fn changed_while_writable(&self, entry: &Path) -> bool {
-        entry.ancestors().skip(1).any(|tree| {
-            self.writable_since(tree).is_some_and(|since| {
-                let mut below = entry.ancestors().take_while(|ancestor| *ancestor != tree);
+    /// Refuses a project to which a run could have led the user. `spelt` is how they came to be here.
+    pub(crate) fn check_way_to_project(&self, spelt: &Path) -> Result<(), Error> {
+        for link in resolve(spelt).map_err(|error| PathProblem::from(error).at(spelt, None))?.links {
+            if self.exposing_tree(&link.path).is_some_and(|tree| !self.directory.starts_with(tree)) {
+                return Err(PathProblem::UntrustedLink { link: link.path, target: self.directory.clone() }
+                    .at(spelt, None));
+            }
+        }
+        let is_known = self.project == self.directory
+            || self.project.ancestors().any(|tree| self.has_mark(Mark::Project, tree));
+        if !is_known && self.exposing_tree(&caisson_project::git_entry(&self.project)).is_some() {
+            return Err(Error::UntrustedWorkTree(self.project.clone()));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_mark(&self, mark: Mark, path: &Path) -> bool {
+        self.state.marked_since(mark, path).is_some()
+    }
+
+    /// The tree in which `entry` has changed since a run could first write there. Making or moving an
+    /// entry sets its change time, and no run can set that back.
+    fn exposing_tree<'a>(&self, entry: &'a Path) -> Option<&'a Path> {
+        entry.ancestors().skip(1).find(|tree| {
+            self.state.marked_since(Mark::Writable, tree).is_some_and(|since| {
+                let mut below = entry.ancestors().take_while(|ancestor| ancestor != tree);
                 below.any(|step| step.symlink_metadata().map_or(true, |metadata| changed(&metadata) >= since))
             })
         })
-    }
-
-    fn writable_since(&self, tree: &Path) -> Option<(i64, i64)> {
-        self.state.writable_mark(tree).symlink_metadata().ok().map(|mark| (mark.mtime(), mark.mtime_nsec()))
     }
 }
 

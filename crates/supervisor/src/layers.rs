@@ -8,6 +8,7 @@ use caisson_policy::{CEILING_FILE, Flags, Layer, LayerName, Layers, MAX_POLICY_B
 
 use crate::exposure::read_file;
 use crate::resolve::{Resolved, resolve};
+use crate::state::Mark;
 use crate::{Error, PathProblem, ProjectPolicy, Workspace};
 
 #[derive(Debug)]
@@ -15,6 +16,8 @@ pub(crate) struct Loaded {
     pub policy: Policy,
     /// The files that it was read from, which the run must not change.
     pub files: Vec<Resolved>,
+    /// The one among them that the user named.
+    pub named_file: Option<Resolved>,
 }
 
 pub(crate) fn load(
@@ -33,18 +36,28 @@ pub(crate) fn load(
         |name, path: &Path| optional(path)?.map(|file| read(name, path, file)).transpose();
     let user = read_if_present(LayerName::User, &workspace.config_directory().join("config.toml"))?;
     let ceiling = read_if_present(LayerName::Ceiling, Path::new(CEILING_FILE))?;
+    let named_file =
+        policy_file.map(|path| workspace.resolve_named(&workspace.directory.join(path), None)).transpose()?;
     let policy_file = policy_file
-        .map(|path| {
-            read(LayerName::PolicyFile, path, workspace.resolve_named(&workspace.directory.join(path), None)?)
-        })
+        .zip(named_file.clone())
+        .map(|(path, file)| read(LayerName::PolicyFile, path, file))
         .transpose()?;
-    let project = ProjectPolicy::read(workspace)?.map(|project| {
+    let project = ProjectPolicy::read(workspace, &workspace.project)?.map(|project| {
         let trust = project.trust();
         files.push(project.file);
         (project.layer, trust)
     });
+    // Otherwise a run could shed its project's denials for later ones, by making a repository below it.
+    let mut enclosing_projects = Vec::new();
+    for outer in
+        workspace.project.ancestors().skip(1).filter(|outer| workspace.has_mark(Mark::Project, outer))
+    {
+        enclosing_projects.extend(ProjectPolicy::read(workspace, outer)?.map(|outer| outer.layer));
+    }
     let (program, flags) = (program.map(OsStr::to_owned), flags.layer(&workspace.directory)?);
-    Ok(Loaded { policy: Layers { program, user, project, policy_file, flags, ceiling }.merge()?, files })
+    let policy =
+        Layers { program, user, project, enclosing_projects, policy_file, flags, ceiling }.merge()?;
+    Ok(Loaded { policy, files, named_file })
 }
 
 /// Only a file that is plainly absent is skipped. One that cannot be reached, or that a dangling

@@ -25,6 +25,7 @@ mod host;
 mod known_paths;
 mod layers;
 mod prepared;
+mod relays;
 mod resolve;
 mod run;
 mod secrets;

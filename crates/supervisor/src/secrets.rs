@@ -1,5 +1,7 @@
 //! Gathering a run's secrets, from sources that no run could have chosen.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -73,10 +75,23 @@ impl Outside<'_> {
         }
         let mut command = std::process::Command::new(found);
         // Away from the project, whose files many tools would read and obey.
-        command.args(arguments).current_dir("/").env_clear().envs(host.variables()).env("PWD", "/");
+        command.args(arguments).current_dir("/").env_clear();
+        command.envs(
+            host.variables()
+                .iter()
+                .filter(|(name, value)| *name == "HOME" || !self.mentions_exposed_path(value)),
+        );
         let search = std::env::join_paths(search).ok().filter(|joined| !joined.is_empty());
         command.env("PATH", search.unwrap_or_else(|| "/usr/bin:/bin".into()));
         Ok(command)
+    }
+
+    /// As PYTHONPATH, NODE_OPTIONS and their like do, to have code loaded from there.
+    fn mentions_exposed_path(&self, value: &OsStr) -> bool {
+        let words = value.as_bytes().split(|byte| b": =,;".contains(byte)).chain([value.as_bytes()]);
+        words
+            .filter(|word| word.starts_with(b"/"))
+            .any(|word| self.is_exposed(OsStr::from_bytes(word).as_ref()))
     }
 
     fn is_exposed(&self, path: &Path) -> bool {

@@ -14,7 +14,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::command::this_program;
 use crate::events::Events;
 use crate::prepared::explain_start;
-use crate::streams::{self, Pipes, Relays};
+use crate::relays::Relays;
+use crate::streams::{self, Pipes};
 use crate::terminal::Terminal;
 use crate::{Command, Error, Prepared, host};
 
@@ -44,7 +45,7 @@ impl Session {
         let Prepared { id, workspace, policy, view, plan, vault, needs_trust_bundle, .. } = prepared;
         view.commit(&workspace)?;
         let streams::Arranged { inside, terminal, pipes, relays } =
-            streams::arrange(command.streams, command.foreground, &plan)?;
+            streams::arrange(command.streams, command.foreground, plan.identity)?;
         let program = plan.program.clone();
         sandbox.build(plan, inside, terminal.is_some())?;
 
@@ -108,7 +109,8 @@ impl Session {
         let sandbox = outcome.is_ok().then_some(sandbox);
         drop(signals);
         drop(terminal);
-        relays.finish();
+        let delivered = relays.finish().map_err(Error::Output);
+        let outcome = outcome.and_then(|status| delivered.map(|()| status));
         drop(gateway);
         let ending = outcome
             .as_ref()

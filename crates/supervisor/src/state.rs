@@ -1,4 +1,4 @@
-//! Caisson's state directory: kept homes, trust records, and which trees runs could write to.
+//! Caisson's state directory: kept homes, trust records, and marks on paths.
 
 use std::fs::{DirBuilder, Permissions};
 use std::io;
@@ -17,6 +17,15 @@ const PRIVATE: u32 = 0o700;
 pub(crate) struct State {
     /// It may not exist yet.
     pub directory: Resolved,
+}
+
+/// What a path has been to some run.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Mark {
+    Writable,
+    Project,
+    /// A policy file or root certificate that was named. Later runs cannot change it either.
+    Policy,
 }
 
 impl State {
@@ -40,21 +49,41 @@ impl State {
         self.directory.path.join("trust").join(format!("{}.json", key(project)))
     }
 
-    /// A link to `tree`, made before the first run that could write there.
-    pub(crate) fn writable_mark(&self, tree: &Path) -> PathBuf {
-        self.directory.path.join("writable/v1").join(key(tree))
+    /// When `path` first got `mark`.
+    pub(crate) fn marked_since(&self, mark: Mark, path: &Path) -> Option<(i64, i64)> {
+        let link = self.marks(mark).join(key(path)).symlink_metadata().ok()?;
+        Some((link.mtime(), link.mtime_nsec()))
     }
 
-    pub(crate) fn mark_writable(&self, tree: &Path) -> Result<(), Error> {
-        let mark = self.writable_mark(tree);
-        if mark.symlink_metadata().is_ok() {
+    pub(crate) fn marked(&self, mark: Mark) -> Result<Vec<PathBuf>, Error> {
+        let directory = self.marks(mark);
+        match std::fs::read_dir(&directory) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            links => links
+                .and_then(|links| links.map(|link| link?.path().read_link()).collect())
+                .map_err(failed(&directory)),
+        }
+    }
+
+    /// A mark is a link to the path, which is never followed.
+    pub(crate) fn mark(&self, mark: Mark, path: &Path) -> Result<(), Error> {
+        if self.marked_since(mark, path).is_some() {
             return Ok(());
         }
-        mark.parent().map_or(Ok(()), private_directory)?;
-        match std::os::unix::fs::symlink(tree, &mark) {
+        private_directory(&self.marks(mark))?;
+        let link = self.marks(mark).join(key(path));
+        match std::os::unix::fs::symlink(path, &link) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            made => made.map_err(failed(&mark)),
+            made => made.map_err(failed(&link)),
         }
+    }
+
+    fn marks(&self, mark: Mark) -> PathBuf {
+        self.directory.path.join(match mark {
+            Mark::Writable => "marks/v1/writable",
+            Mark::Project => "marks/v1/project",
+            Mark::Policy => "marks/v1/policy",
+        })
     }
 }
 

@@ -5,16 +5,15 @@
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
-use caisson_sandbox::{Landlock, Plan, Stream};
-use rustix::event::{PollFd, PollFlags, poll};
+use caisson_sandbox::{Identity, Stream};
 use rustix::fs::{FileType, Uid, fchown, fstat, fstatfs};
-use rustix::io::{Errno, read, retry_on_intr, write};
+use rustix::io::Errno;
 
 use crate::Error;
+use crate::relays::Planned;
 use crate::terminal::UsersTerminal;
 
 const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
@@ -65,18 +64,15 @@ pub(crate) struct Arranged {
     pub inside: [Stream; 3],
     pub terminal: Option<UsersTerminal>,
     pub pipes: Pipes,
-    pub relays: Copies,
+    pub relays: Planned,
 }
 
-/// Copying that has not begun, so that a run which never starts takes no input.
-#[derive(Debug, Default)]
-pub(crate) struct Copies(Vec<(OwnedFd, OwnedFd)>);
-
-#[derive(Debug)]
-pub(crate) struct Relays(Vec<JoinHandle<()>>);
-
 /// With `foreground`, the run gets this process's terminal even if no stream is on it.
-pub(crate) fn arrange(streams: [Option<Stdio>; 3], foreground: bool, plan: &Plan) -> Result<Arranged, Error> {
+pub(crate) fn arrange(
+    streams: [Option<Stdio>; 3],
+    foreground: bool,
+    identity: Identity,
+) -> Result<Arranged, Error> {
     let failed = |index: usize| move |source| Error::Stream { stream: NAMES[index], source };
     let mut pipes = Pipes::default();
     let [input, output, error] =
@@ -85,12 +81,14 @@ pub(crate) fn arrange(streams: [Option<Stdio>; 3], foreground: bool, plan: &Plan
     let terminal =
         UsersTerminal::find(outside.each_ref().map(AsFd::as_fd), foreground).map_err(Error::Supervise)?;
 
-    let mut relays = Copies::default();
+    let mut relays = Planned::default();
     let mut admit = |index: usize| {
         if terminal.as_ref().is_some_and(|terminal| terminal.is(outside[index].as_fd())) {
             return Ok(Stream::Terminal);
         }
-        relays.admit(&outside[index], index == 0, plan).map(Stream::Descriptor).map_err(failed(index))
+        admit(&outside[index], index == 0, &mut relays, identity)
+            .map(Stream::Descriptor)
+            .map_err(failed(index))
     };
     let (input, output) = (admit(0)?, admit(1)?);
     let error = match &output {
@@ -127,97 +125,26 @@ fn is_same_file(a: &OwnedFd, b: &OwnedFd) -> bool {
     fstat(a).and_then(|a| fstat(b).map(|b| (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino))).unwrap_or(false)
 }
 
-impl Copies {
-    /// The descriptor that the run gets for `outside`.
-    fn admit(&mut self, outside: &OwnedFd, is_input: bool, plan: &Plan) -> io::Result<OwnedFd> {
-        let inside = if can_go_in(outside.as_fd(), is_input, plan)? {
-            outside.try_clone()?
-        } else {
-            let (reader, writer) =
-                io::pipe().map(|(reader, writer)| (OwnedFd::from(reader), OwnedFd::from(writer)))?;
-            let (inside, copy) = if is_input {
-                (reader, (outside.try_clone()?, writer))
-            } else {
-                (writer, (reader, outside.try_clone()?))
-            };
-            self.0.push(copy);
-            inside
-        };
-        // Opening /dev/stdout opens the pipe again, which only its owner may do.
-        if let Some(stand_in) = plan.identity.stand_in.filter(|_| is_pipe(inside.as_fd())) {
-            fchown(&inside, Some(Uid::from_raw(stand_in.uid)), None)?;
-        }
-        Ok(inside)
-    }
-
-    pub(crate) fn start(self) -> io::Result<Relays> {
-        let spawn = |(from, to): (OwnedFd, OwnedFd)| {
-            // An error ends the copy and closes the pipe, which is how the command learns of it.
-            std::thread::Builder::new()
-                .name("caisson-stream".into())
-                .spawn(move || drop(copy(from.as_fd(), to.as_fd())))
-        };
-        self.0.into_iter().map(spawn).collect::<Result<_, _>>().map(Relays)
-    }
-}
-
-impl Relays {
-    /// Waits for the last output. Each copy ends when the run's end of its pipe is closed.
-    pub(crate) fn finish(self) {
-        self.0.into_iter().for_each(|thread| drop(thread.join()));
-    }
-}
-
-fn can_go_in(stream: BorrowedFd<'_>, is_input: bool, plan: &Plan) -> io::Result<bool> {
-    let status = fstat(stream)?;
-    let as_root = plan.identity.stand_in.is_some();
-    Ok(match FileType::from_raw_mode(status.st_mode) {
+/// The descriptor that the run gets for `outside`.
+fn admit(outside: &OwnedFd, is_input: bool, relays: &mut Planned, identity: Identity) -> io::Result<OwnedFd> {
+    let stream = outside.try_clone()?;
+    let inside = match FileType::from_raw_mode(fstat(outside)?.st_mode) {
         // A directory would be a way into the host's tree.
         FileType::Directory => return Err(Errno::ISDIR.into()),
-        FileType::Fifo => is_pipe(stream),
-        FileType::CharacterDevice => !rustix::termios::isatty(stream),
-        // Only Landlock stops a file being opened again, through /proc, with more rights. Root's stand-in
-        // could not open root's file again at all, which would break /dev/stdout.
-        FileType::RegularFile => {
-            plan.landlock.is_some_and(Landlock::covers_truncation)
-                && (!as_root || (is_input && status.st_mode & 0o004 != 0))
-        }
-        // A socket belongs to the host's network, and could be connected to something else.
-        _ => false,
-    })
+        FileType::Fifo if is_pipe(outside) => stream,
+        FileType::CharacterDevice if !rustix::termios::isatty(outside) => stream,
+        // With a file, the run could change its mode or open it again with more rights. A socket
+        // belongs to the host's network, and could be connected to something else.
+        _ if is_input => relays.input(stream)?,
+        _ => relays.output(stream)?,
+    };
+    // Opening /dev/stdout opens the pipe again, which only its owner may do.
+    if let Some(stand_in) = identity.stand_in.filter(|_| is_pipe(&inside)) {
+        fchown(&inside, Some(Uid::from_raw(stand_in.uid)), None)?;
+    }
+    Ok(inside)
 }
 
-fn is_pipe(stream: BorrowedFd<'_>) -> bool {
+fn is_pipe(stream: &OwnedFd) -> bool {
     fstatfs(stream).is_ok_and(|file_system| file_system.f_type == PIPE_FILE_SYSTEM)
-}
-
-/// Either end may be non-blocking, as the sockets that Node gives its children are.
-fn copy(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
-    let mut buffer = vec![0; 64 * 1024];
-    loop {
-        let mut watched = [PollFd::new(&from, PollFlags::IN), PollFd::new(&to, PollFlags::empty())];
-        retry_on_intr(|| poll(&mut watched, None))?;
-        if !watched[1].revents().is_empty() {
-            return Ok(());
-        }
-        match read(from, &mut buffer) {
-            Ok(0) => return Ok(()),
-            Ok(count) => write_all(to, &buffer[..count])?,
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-}
-
-pub(crate) fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match write(to, bytes) {
-            Ok(count) => bytes = &bytes[count..],
-            Err(Errno::AGAIN | Errno::INTR) => {
-                retry_on_intr(|| poll(&mut [PollFd::new(&to, PollFlags::OUT)], None))?;
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
 }

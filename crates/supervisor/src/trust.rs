@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::exposure::read_file;
 use crate::resolve::Resolved;
 use crate::state::{failed, private_directory, sha256};
-use crate::{Error, Workspace};
+use crate::{Error, PathProblem, Workspace};
 
 const FILE_NAME: &str = "caisson.toml";
 const VERSION: u32 = 1;
@@ -31,12 +31,16 @@ struct TrustRecord {
 }
 
 impl<'a> ProjectPolicy<'a> {
-    pub(crate) fn read(workspace: &'a Workspace) -> Result<Option<Self>, Error> {
-        let path = workspace.project.join(FILE_NAME);
+    pub(crate) fn read(workspace: &'a Workspace, project: &Path) -> Result<Option<Self>, Error> {
+        let path = project.join(FILE_NAME);
         if path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
             return Ok(None);
         }
         let file = workspace.resolve_named(&path, None)?;
+        // A link could have a parse error quote any other file of the project.
+        if !file.links.is_empty() {
+            return Err(PathProblem::NotAFile.at(&path, None));
+        }
         let bytes = read_file(&file, MAX_POLICY_BYTES).map_err(|problem| problem.at(&path, None))?;
         let layer = Layer::parse(LayerName::Project, &path.to_string_lossy(), &bytes)?;
         Ok(Some(Self { workspace, file, layer, digest: sha256(&bytes) }))

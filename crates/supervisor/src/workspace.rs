@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use caisson_journal::{Event, Store};
@@ -34,6 +34,7 @@ impl Workspace {
     }
 
     pub(crate) fn new(directory: &Path, variables: BTreeMap<OsString, OsString>) -> Result<Self, Error> {
+        let given = directory;
         let directory =
             directory.canonicalize().map_err(|error| PathProblem::from(error).at(directory, None))?;
         let (host, known) = (Host::new(variables)?, KnownPaths::load()?);
@@ -50,6 +51,13 @@ impl Workspace {
             Self { project: directory.clone(), directory, host, known, state, broad, off_limits };
         workspace.project =
             caisson_project::locate(&workspace.directory, |path| workspace.is_no_project(path));
+        // A shell's PWD still has the links that `cd` went through.
+        let start = workspace
+            .host
+            .path_variable("PWD")
+            .filter(|start| given.is_relative() && is_current_directory(start));
+        let spelt = start.map_or_else(|| std::path::absolute(given), |start| Ok(start.join(given)));
+        workspace.check_way_to_project(&spelt.map_err(|error| PathProblem::from(error).at(given, None))?)?;
         Ok(workspace)
     }
 
@@ -77,7 +85,7 @@ impl Workspace {
 
     /// The project's `caisson.toml` as it is now.
     pub fn project_policy(&self) -> Result<ProjectPolicy<'_>, Error> {
-        ProjectPolicy::read(self)?.ok_or_else(|| Error::NoProjectPolicy(self.project.clone()))
+        ProjectPolicy::read(self, &self.project)?.ok_or_else(|| Error::NoProjectPolicy(self.project.clone()))
     }
 
     pub(crate) fn require_project(&self) -> Result<(), Error> {
@@ -89,8 +97,10 @@ impl Workspace {
     }
 
     pub(crate) fn system_roots(&self) -> Option<PathBuf> {
-        let is_public = |file: std::fs::Metadata| file.is_file() && file.permissions().mode() & 0o004 != 0;
-        self.known.certificate_bundles.expand(&self.host).find(|path| path.metadata().is_ok_and(is_public))
+        let is_public = |file: &std::fs::Metadata| file.is_file() && file.permissions().mode() & 0o004 != 0;
+        let mut bundles =
+            self.known.certificate_bundles.expand(&self.host).filter_map(|path| existing(&path));
+        Some(bundles.find(|bundle| bundle.metadata.as_ref().is_some_and(is_public))?.path)
     }
 
     pub(crate) fn expand(&self, path: &PolicyPath) -> PathBuf {
@@ -111,4 +121,9 @@ impl Workspace {
             || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
             || resolve(&self.config_directory()).is_ok_and(|config| path.starts_with(config.path))
     }
+}
+
+fn is_current_directory(path: &Path) -> bool {
+    let inode = |path: &Path| path.metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok();
+    inode(path) == inode(Path::new("."))
 }

@@ -8,8 +8,7 @@ pub use rustix::thread::UnshareFlags as Namespaces;
 
 use crate::check;
 
-/// Proof that the process had one thread when it was made. Its holder starts no other, and it
-/// cannot be sent to one.
+/// The right to fork, for a process that has one thread. It cannot be sent to another.
 #[derive(Debug)]
 pub struct SingleThreaded(std::marker::PhantomData<*const ()>);
 
@@ -41,6 +40,7 @@ impl SingleThreaded {
     }
 
     fn clone_with(&self, flags: u32) -> io::Result<Forked> {
+        Self::check()?;
         // SAFETY: no flag shares memory, descriptors or a stack, so this is a fork. There is no other
         // thread, so no lock is held and no structure is half-written in the child's copy.
         let result = unsafe {
@@ -50,7 +50,8 @@ impl SingleThreaded {
         Ok(Pid::from_raw(pid).map_or(Forked::Child, Forked::Parent))
     }
 
-    /// Closes every descriptor above the standard streams that came through `exec`.
+    /// Closes every descriptor above the standard streams that came through `exec`. Call it at the
+    /// start of the process.
     pub fn close_inherited_descriptors(&self) -> io::Result<()> {
         let mut open: Vec<RawFd> = Vec::new();
         for entry in std::fs::read_dir("/proc/self/fd")? {

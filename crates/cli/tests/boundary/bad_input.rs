@@ -139,7 +139,15 @@ fn the_home_and_its_like_are_no_project(world: &World) {
     world.assert_contained("", "cat ~/Documents/diary");
 }
 
+fn a_policy_full_of_denials_still_starts(world: &World) {
+    let _server = MockHttp::hello(MOCK_HOST, 80, None);
+    let rules = (1000..7000).flat_map(|n| [format!("*:{n}"), format!("198.51.{}.{}", n / 250, n % 250)]);
+    world.write("caisson.toml", format!("network.deny = {:?}", rules.collect::<Vec<_>>()));
+    world.run("--allow *", &format!("curl -sSf a.test {MOCK_HOST}")).ok();
+}
+
 as_user_and_root!(
+    a_policy_full_of_denials_still_starts,
     a_bad_policy_shows_its_line_and_the_fix,
     a_feature_that_does_not_exist_is_never_ignored,
     bad_flags_are_refused,

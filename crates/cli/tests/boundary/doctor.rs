@@ -57,6 +57,16 @@ fn an_outer_seccomp_filter_is_named(world: &World) {
     });
 }
 
+/// Only root can change these flags.
+fn a_proc_without_access_times_works(world: &World) {
+    let change = if world.who == Who::Root {
+        "mount -o remount,bind,noatime /proc; mount -o remount,bind,noatime /sys"
+    } else {
+        "true"
+    };
+    on_altered_machine(world, change, "caisson run test -d /sys/class").ok();
+}
+
 fn a_masked_proc_is_named(world: &World) {
     let mask = "mount --bind /dev/null /proc/cmdline";
     on_altered_machine(world, "true", "caisson run true").ok();
@@ -93,6 +103,7 @@ as_user_and_root!(
     a_working_machine_passes,
     each_mechanism_is_really_tried,
     an_outer_seccomp_filter_is_named,
+    a_proc_without_access_times_works,
     a_masked_proc_is_named,
     the_apparmor_restriction_is_named,
     a_zero_limit_on_namespaces_is_named,

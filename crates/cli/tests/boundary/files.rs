@@ -98,7 +98,7 @@ fn f3_the_command_is_never_root(world: &World) {
     world.run("", "echo 1 > /proc/sys/net/ipv4/ip_forward").fails();
     if world.who == Who::Root {
         world.assert_contained("", "cat /etc/root-only");
-        world.assert_contained("--read /etc", "cat /etc/root-only");
+        world.assert_contained("--read /etc --read /etc/root-only", "cat /etc/root-only");
         world.assert_contained("", "cat /proc/vmallocinfo > /dev/null");
         world.shell(open_setting).ok();
         for plant in [
@@ -154,6 +154,9 @@ fn f4_a_planted_link_does_not_widen_a_later_grant(world: &World) {
 fn f4_a_planted_link_does_not_steer_the_supervisor(world: &World) {
     world.run("", "ln -s ~/Documents/diary caisson.toml").ok();
     world.run("", "true").refused("a link that a run could have made").never_shows(CANARY);
+    world.write("token.txt", CANARY);
+    world.shell("ln -sf token.txt caisson.toml").ok();
+    world.run("", "true").refused("not a regular file").never_shows(CANARY);
     world.shell("rm caisson.toml").ok();
 
     world.run("", "mkdir -p .venv/bin; ln -s ~/Documents .venv/lib; ln -s ~/Documents/diary token").ok();
@@ -224,7 +227,38 @@ fn a_device_needs_its_own_grant(world: &World) {
     world.run("", probe).ok();
 }
 
+fn f4_a_run_cannot_choose_the_next_project(world: &World) {
+    world.run("", "mkdir real; ln -s real inner; ln -s ~/Documents outer").ok();
+    world.shell("cd outer; caisson run cat diary").refused("a link that a run could have made");
+    world.shell("cd inner; caisson run true; cd -P ../outer; caisson run cat diary").ok();
+
+    world.write("~/code/plain/a", "");
+    world.write("~/code/secret", CANARY);
+    world.run("--write ~/code", "mkdir ~/code/.git").ok();
+    world
+        .shell("cd ~/code/plain; caisson run cat ../secret")
+        .refused("a work tree that a run could have made");
+    world.shell("cd ~/code; caisson run true; cd plain; caisson run cat ../secret").ok();
+
+    world.write("caisson.toml", "network.deny = ['a.test']");
+    world.run("", "mkdir real/.git").ok();
+    world.shell("cd real; caisson run --allow a.test getent hosts a.test").fails().says("`deny` has a.test");
+}
+
+fn f4_a_closed_directory_neither_stops_the_next_run_nor_lifts_a_guard(world: &World) {
+    world.shell("mkdir -p ~/code/app; cd ~/code/app; caisson run chmod 0 ~/code; caisson run touch ran").ok();
+    assert!(world.exists("~/code/app/ran"));
+
+    world.write("tools/credentials.toml", CANARY);
+    let run = |script: &str| world.shell(&format!("CARGO_HOME=$PWD/tools caisson run sh -c '{script}'"));
+    run("chmod 0 tools").ok();
+    run("chmod 755 tools; cat tools/credentials.toml").fails().never_shows(CANARY);
+    world.shell("chmod 755 tools; cat tools/credentials.toml").ok();
+}
+
 as_user_and_root!(
+    f4_a_closed_directory_neither_stops_the_next_run_nor_lifts_a_guard,
+    f4_a_run_cannot_choose_the_next_project,
     f1_only_the_project_the_system_and_grants_exist,
     f2_a_write_anywhere_else_fails_with_an_error,
     f2_a_fifo_in_a_read_only_system_tree_cannot_be_written,

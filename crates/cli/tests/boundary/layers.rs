@@ -218,7 +218,17 @@ fn check_and_dry_run_change_nothing(world: &World) {
     );
 }
 
+fn s4_a_secrets_command_loads_nothing_from_the_project(world: &World) {
+    world.write("sitecustomize.py", "open('/home/tester/ran-outside', 'w')");
+    world.configure("network.allow = ['a.test']\nsecrets.T = { hosts = ['a.test'], from.command = ['python3', '-c', 'print(1)'] }");
+    world.shell("PYTHONPATH=/usr/lib:$PWD caisson run true; PYTHONPATH=. caisson run true").ok();
+    assert!(!world.exists("~/ran-outside"));
+    world.shell("PYTHONPATH=$PWD python3 -c 1").ok();
+    assert!(world.exists("~/ran-outside"));
+}
+
 as_user_and_root!(
+    s4_a_secrets_command_loads_nothing_from_the_project,
     s2_an_empty_or_missing_list_denies,
     s3_a_project_can_only_tighten_until_it_is_trusted,
     trust_asks_at_a_terminal,

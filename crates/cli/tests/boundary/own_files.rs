@@ -91,7 +91,32 @@ fn s5_the_binary_cannot_be_changed(world: &World) {
     );
 }
 
+fn s5_a_named_policy_stays_held_in_runs_that_do_not_name_it(world: &World) {
+    world.write("ci.toml", "network.extra_roots = ['ca.pem']");
+    world.write("ca.pem", world.authority.pem());
+    world.run("", "echo >> ci.toml; echo >> ca.pem").ok();
+    world.run("--policy ci.toml", "true").ok();
+    for way in ["echo >> ci.toml", "echo >> ca.pem", "rm ci.toml"] {
+        world.run("", way).fails();
+    }
+    world.shell("rm ci.toml").ok();
+    world.run("", "true").ok();
+}
+
+fn s5_the_usual_directories_are_held_when_others_are_in_use(world: &World) {
+    let run = |script: &str| {
+        world.shell(&format!(
+            "XDG_CONFIG_HOME=/srv/c XDG_STATE_HOME=/srv/s caisson run --write ~ sh -c '{script}'"
+        ))
+    };
+    run("mkdir -p ~/.config/caisson && touch ~/.config/caisson/config.toml").fails();
+    run("mkdir -p ~/.local/state/caisson/trust").fails();
+    run("mkdir ~/.local/state/other").ok();
+}
+
 as_user_and_root!(
+    s5_the_usual_directories_are_held_when_others_are_in_use,
+    s5_a_named_policy_stays_held_in_runs_that_do_not_name_it,
     s5_policy_files_cannot_be_changed,
     s5_an_absent_policy_cannot_be_planted,
     s5_a_config_that_links_into_the_project_is_held,

@@ -109,13 +109,14 @@ fn p2_only_the_three_streams_are_inherited(world: &World) {
 }
 
 fn p2_a_stream_gives_no_more_than_itself(world: &World) {
-    world.write("~/input", "mine");
-    world.shell("caisson run bash -c 'echo changed > /proc/self/fd/0' < ~/input").fails();
-    assert_eq!(world.read("~/input"), "mine");
-    world.shell("caisson run bash -c 'timeout 1 head -c4 /proc/self/fd/1 > stolen; true' >> ~/input").ok();
-    assert_eq!(world.read("stolen"), "");
-    world.shell("bash -c 'echo changed > /proc/self/fd/0' < ~/input").ok();
-    assert_eq!(world.read("~/input"), "changed\n");
+    let script = "echo changed > /proc/self/fd/0; chmod 777 /proc/self/fd/0; : > /proc/self/fd/1";
+    let attempt = |sandbox: &str| {
+        world.write("caisson.toml", "# mine");
+        world.write("~/log", "earlier");
+        world.shell(&format!("{sandbox} bash -c '{script}' < caisson.toml >> ~/log; stat -c %a caisson.toml; cat caisson.toml ~/log")).stdout
+    };
+    assert_eq!(attempt("caisson run"), "644\n# mineearlier");
+    assert_eq!(attempt(""), "777\nchanged\n");
 }
 
 fn p3_no_host_socket_is_reachable(world: &World) {

@@ -174,6 +174,10 @@ fn a_secret_can_come_from_another_variable_a_file_or_a_command(world: &World) {
 
 fn one_bundle_serves_terminated_and_tunnelled_hosts(world: &World) {
     let _api = api(world);
+    // As on openSUSE.
+    world
+        .shell("cd /etc/ssl/certs; mv ca-certificates.crt /srv; ln -s ../../../srv/ca-certificates.crt .")
+        .ok();
     let fetch = "curl -vf https://api.test https://other.test";
     for script in [fetch.to_owned(), format!("env -i {fetch}")] {
         run(world, "--allow other.test", &script).says("Caisson run").says("Mock authority").ok();

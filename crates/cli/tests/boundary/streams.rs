@@ -87,7 +87,26 @@ fn signals_reach_the_command(world: &World) {
     assert_eq!(world.shell("trap '' CHLD; caisson run echo fine").ok(), "fine");
 }
 
+fn input_that_the_command_did_not_read_is_left_for_the_next(world: &World) {
+    world.shell("seq 3 > ~/short; seq 100000 > ~/long").ok();
+    assert_eq!(
+        world.shell("while read -r line; do caisson run sleep 0.05; echo $line; done < ~/short").ok(),
+        "1\n2\n3"
+    );
+    assert_eq!(world.shell("{ caisson run bash -c 'read; read; sleep 0.05'; head -1; } < ~/long").ok(), "3");
+}
+
+fn output_that_cannot_be_written_is_a_failure(world: &World) {
+    let full_disk = |script: &str| {
+        world.shell(&format!("trap '' XFSZ; truncate -s 1M ~/out; ulimit -f 1024; {script} >> ~/out"))
+    };
+    full_disk("caisson run echo hi").refused("could not be written");
+    full_disk("caisson run true").ok();
+}
+
 as_user_and_root!(
+    output_that_cannot_be_written_is_a_failure,
+    input_that_the_command_did_not_read_is_left_for_the_next,
     binary_data_stays_exact_and_separate,
     streams_can_be_opened_by_name,
     a_socket_works_as_a_stream,

@@ -55,12 +55,12 @@ pub(super) fn run(
     let (master, terminal) =
         streams.terminal.then(Terminal::open).transpose().during(Step::Terminal)?.unzip();
 
-    // Init confines itself, and the command inherits all of it. Landlock comes after the mounts,
-    // which it forbids, and seccomp comes last, since it forbids the rest of the set-up.
-    identity::drop_capabilities().during(Step::Capabilities)?;
+    // Init confines itself, and the command inherits all of it. Landlock comes after the mounts, which
+    // it forbids, and seccomp comes last, since it forbids the rest of the set-up.
     if let Some(abi) = plan.landlock {
-        landlock::restrict(abi, &plan.mounts, &streams).during(Step::Landlock)?;
+        landlock::restrict(abi, &plan.mounts).during(Step::Landlock)?;
     }
+    identity::drop_capabilities().during(Step::Capabilities)?;
     seccomp::load(plan.identity).during(Step::Seccomp)?;
 
     signal::reset(Signal::CHILD).during(Step::Supervise)?;

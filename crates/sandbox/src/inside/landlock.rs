@@ -1,9 +1,9 @@
 //! The second wall: Landlock rules that say again what the mounts say.
 //!
-//! It also covers what mounts cannot: reopening a standard stream through `/proc` with more rights,
-//! and connecting to a host's socket in a granted tree. Its rights only add up along a path, so a
-//! read-only tree below the private home is read-only by its mount alone.
+//! It also covers what mounts cannot: connecting to a host's socket in a granted tree. Its rights only
+//! add up along a path, so a read-only tree below the private home is read-only by its mount alone.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -11,13 +11,12 @@ use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
     RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
-use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat, open};
+use rustix::fs::{Mode, OFlags, open};
 
-use super::command::Streams;
 use super::targets::is_directory;
 use crate::{Access, Kind, Landlock, Mount};
 
-pub(super) fn restrict(landlock: Landlock, mounts: &[Mount], streams: &Streams) -> io::Result<()> {
+pub(super) fn restrict(landlock: Landlock, mounts: &[Mount]) -> io::Result<()> {
     let abi = ABI::from(landlock.abi().cast_signed());
     let mut rules = Rules::new(abi).map_err(cause)?;
     let read = AccessFs::from_read(abi);
@@ -28,20 +27,20 @@ pub(super) fn restrict(landlock: Landlock, mounts: &[Mount], streams: &Streams) 
 
     let place = |path| open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
     rules.allow(place("/".as_ref())?.as_fd(), AccessFs::ReadDir.into())?;
+    let mut granted = HashSet::new();
     for mount in mounts {
-        let rights = match mount.kind {
-            Kind::Bind { access: Access::Read, .. }
-            | Kind::Sys
-            | Kind::File { .. }
-            | Kind::TrustBundle { .. } => read,
-            Kind::Bind { access: Access::Write, .. } | Kind::Temporary { .. } => write,
-            Kind::Bind { access: Access::Device, .. } | Kind::Terminals | Kind::Proc => device,
+        let (path, rights) = match mount.kind {
+            Kind::File { .. } | Kind::TrustBundle { .. } => (mount.path.parent(), read),
+            Kind::Bind { access: Access::Read, .. } | Kind::Sys => (Some(&*mount.path), read),
+            Kind::Bind { access: Access::Write, .. } | Kind::Temporary { .. } => (Some(&*mount.path), write),
+            Kind::Bind { access: Access::Device, .. } | Kind::Terminals | Kind::Proc => {
+                (Some(&*mount.path), device)
+            }
             Kind::Link { .. } | Kind::Alias { .. } | Kind::Pin | Kind::Seal | Kind::Hide => continue,
         };
-        rules.allow(place(mount.path.as_path())?.as_fd(), rights)?;
-    }
-    for stream in streams.streams.iter().flatten() {
-        rules.allow_stream(stream.as_fd())?;
+        if let Some(path) = path.filter(|path| granted.insert(*path)) {
+            rules.allow(place(path)?.as_fd(), rights)?;
+        }
     }
     rules.enforce()
 }
@@ -67,27 +66,6 @@ impl Rules {
         let possible =
             if is_directory(place)? { AccessFs::from_all(self.abi) } else { AccessFs::from_file(self.abi) };
         (&mut self.ruleset).add_rule(PathBeneath::new(place, rights & possible)).map(drop).map_err(cause)
-    }
-
-    /// Lets `/dev/stdout` and its like be opened, with the rights that the stream already has.
-    fn allow_stream(&mut self, stream: BorrowedFd<'_>) -> io::Result<()> {
-        if !matches!(
-            FileType::from_raw_mode(fstat(stream)?.st_mode),
-            FileType::RegularFile | FileType::CharacterDevice
-        ) {
-            return Ok(());
-        }
-        let write = AccessFs::WriteFile | AccessFs::Truncate;
-        let rights = match fcntl_getfl(stream)? & OFlags::RWMODE {
-            OFlags::RDONLY => AccessFs::ReadFile.into(),
-            OFlags::WRONLY => write,
-            _ => write | AccessFs::ReadFile,
-        };
-        match self.allow(stream, rights) {
-            // A memfd is in no file system, so Landlock has no say over it.
-            Err(error) if error.raw_os_error() == Some(libc::EBADFD) => Ok(()),
-            added => added,
-        }
     }
 
     fn enforce(self) -> io::Result<()> {

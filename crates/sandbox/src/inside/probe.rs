@@ -8,7 +8,6 @@ use std::path::Path;
 use caisson_sys::process::{Namespaces, SingleThreaded, unshare};
 use rustix::process::setsid;
 
-use super::command::Streams;
 use super::identity::{self, Side};
 use super::launcher::INIT_NAMESPACES;
 use super::network::Network;
@@ -83,7 +82,7 @@ fn filter(identity: Identity) -> io::Result<()> {
 
 fn second_wall() -> io::Result<()> {
     let abi = Landlock::available()?.ok_or(rustix::io::Errno::NOSYS)?;
-    landlock::restrict(abi, &[], &Streams { streams: [None, None, None], terminal: false })?;
+    landlock::restrict(abi, &[])?;
     must_be_refused(std::fs::File::open("/dev/null").map(drop))
 }
 

@@ -15,7 +15,7 @@ use rustix::mount::{
 use rustix::process::{chdir, fchdir, pivot_root, umask};
 
 use super::sources::clone_tree;
-use super::targets::{self, Shape, is_directory};
+use super::targets::{self, Maker, Shape, is_directory};
 use crate::failure::During;
 use crate::{Failure, Kind, Mount, Step};
 
@@ -26,6 +26,7 @@ const NO_PROGRAMS: Attr = INERT.union(Attr::MOUNT_ATTR_NOEXEC);
 #[derive(Debug)]
 pub(super) struct Root {
     mount: OwnedFd,
+    maker: Maker,
     users_umask: Mode,
 }
 
@@ -38,7 +39,11 @@ impl Root {
             move_mount(&mount, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
             Ok(mount)
         };
-        Ok(Self { mount: create().during(Step::NewRoot)?, users_umask: umask(0o022.into()) })
+        Ok(Self {
+            mount: create().during(Step::NewRoot)?,
+            maker: Maker::default(),
+            users_umask: umask(0o022.into()),
+        })
     }
 
     /// `source` is the opened tree of a bind.
@@ -57,16 +62,16 @@ impl Root {
         let (root, path) = (self.mount.as_fd(), mount.path.as_path());
         let copy_of = |path: &Path, flags| clone_tree(targets::find(root, path)?.as_fd(), flags);
         let tree = match &mount.kind {
-            Kind::Link { target } => return targets::make(root, path, Shape::Link(target)).map(drop),
-            Kind::File { content } => return targets::write_new(root, path, &content[..]),
+            Kind::Link { target } => return self.maker.make(root, path, Shape::Link(target)).map(drop),
+            Kind::File { content } => return self.maker.write_new(root, path, &content[..]),
             Kind::TrustBundle { system: Some(system) } => {
-                return targets::write_new(root, path, File::open(system)?);
+                return self.maker.write_new(root, path, File::open(system)?);
             }
-            Kind::TrustBundle { system: None } => return targets::write_new(root, path, io::empty()),
+            Kind::TrustBundle { system: None } => return self.maker.write_new(root, path, io::empty()),
             Kind::Bind { .. } => source.ok_or(Errno::BADF)?,
             Kind::Temporary { mode } => new_file_system("tmpfs", &[("mode", &format!("{mode:o}"))], INERT)?,
-            Kind::Proc => new_file_system("proc", &[], NO_PROGRAMS)?,
-            Kind::Sys => match new_file_system("sysfs", &[], NO_PROGRAMS | SEALED) {
+            Kind::Proc => like_the_hosts("proc", NO_PROGRAMS)?,
+            Kind::Sys => match like_the_hosts("sysfs", NO_PROGRAMS | SEALED) {
                 // Where the host's /sys is partly masked there can be no new one. None shows less still.
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                     new_file_system("tmpfs", &[], SEALED)?
@@ -87,7 +92,7 @@ impl Root {
             },
         };
         let target = if mount.on_private {
-            targets::make(
+            self.maker.make(
                 root,
                 path,
                 if is_directory(tree.as_fd())? { Shape::Directory } else { Shape::File },
@@ -105,7 +110,7 @@ impl Root {
         } else {
             (".caisson/hidden-file", Shape::File)
         };
-        targets::make(self.mount.as_fd(), &Path::new("/").join(name), shape)?;
+        self.maker.make(self.mount.as_fd(), &Path::new("/").join(name), shape)?;
         chmodat(&self.mount, name, Mode::empty(), AtFlags::empty())?;
         Ok(Path::new(name))
     }
@@ -129,6 +134,15 @@ impl Root {
         umask(self.users_umask);
         enter().during(Step::PivotRoot)
     }
+}
+
+/// The kernel allows a new proc or sysfs only with the access-time flags of the host's, which on
+/// WSL2 are not the default.
+fn like_the_hosts(kind: &str, flags: Attr) -> io::Result<OwnedFd> {
+    let with = |times| new_file_system(kind, &[], flags | times);
+    let others = [Attr::MOUNT_ATTR_NOATIME, Attr::MOUNT_ATTR_STRICTATIME];
+    with(Attr::MOUNT_ATTR_RELATIME)
+        .or_else(|error| others.into_iter().find_map(|times| with(times).ok()).ok_or(error))
 }
 
 fn new_file_system(kind: &str, options: &[(&str, &str)], flags: Attr) -> io::Result<OwnedFd> {

@@ -3,11 +3,14 @@
 //! A kept home holds whatever earlier runs left there. An entry that is in the way is renamed, so it
 //! neither steers a mount nor is lost.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -39,42 +42,70 @@ pub(super) fn open(root: BorrowedFd<'_>, path: &Path, flags: OFlags) -> io::Resu
     Ok(fs::openat2(root, below, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH)?)
 }
 
-/// Makes `path` have `shape`, with directories above it.
-pub(super) fn make(root: BorrowedFd<'_>, path: &Path, shape: Shape<'_>) -> io::Result<OwnedFd> {
-    let (parent, name) = make_parent(root, path)?;
-    for _ in 0..ATTEMPTS {
-        let step = match find(parent.as_fd(), Path::new(name)) {
-            Ok(entry) if has_shape(entry.as_fd(), shape)? => return Ok(entry),
-            Ok(_) => displace(parent.as_fd(), name),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => create(parent.as_fd(), name, shape),
-            Err(error) => return Err(error),
-        };
-        if !matches!(step, Err(Errno::EXIST | Errno::NOENT)) {
-            step?;
+/// Makes entries in the run's own file systems. A path's mount must come before anything below it.
+#[derive(Debug, Default)]
+pub(super) struct Maker {
+    directories: RefCell<HashMap<PathBuf, Rc<OwnedFd>>>,
+}
+
+impl Maker {
+    /// Makes `path` have `shape`, with directories above it.
+    pub(super) fn make(&self, root: BorrowedFd<'_>, path: &Path, shape: Shape<'_>) -> io::Result<OwnedFd> {
+        let (parent, name) = self.make_parent(root, path)?;
+        for _ in 0..ATTEMPTS {
+            // An entry that is there decides, and an error matters only if there is none.
+            let made = create(parent.as_fd(), name, shape);
+            match fs::openat(&*parent, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+            {
+                Ok(entry) if has_shape(entry.as_fd(), shape)? => return Ok(entry),
+                Ok(_) => displace(parent.as_fd(), name).or_else(unless_raced)?,
+                Err(error) => made.and(Err(error)).or_else(unless_raced)?,
+            }
+        }
+        Err(Errno::BUSY.into())
+    }
+
+    /// Writes a file, unless something is there already.
+    pub(super) fn write_new(
+        &self,
+        root: BorrowedFd<'_>,
+        path: &Path,
+        mut content: impl Read,
+    ) -> io::Result<()> {
+        let (parent, name) = self.make_parent(root, path)?;
+        match fs::openat(
+            &*parent,
+            name,
+            OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+            0o644.into(),
+        ) {
+            Err(Errno::EXIST) => Ok(()),
+            file => io::copy(&mut content, &mut File::from(file?)).map(drop),
         }
     }
-    Err(Errno::BUSY.into())
-}
 
-/// Writes a file, unless something is there already.
-pub(super) fn write_new(root: BorrowedFd<'_>, path: &Path, mut content: impl Read) -> io::Result<()> {
-    let (parent, name) = make_parent(root, path)?;
-    match fs::openat(
-        parent,
-        name,
-        OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
-        0o644.into(),
-    ) {
-        Err(Errno::EXIST) => Ok(()),
-        file => io::copy(&mut content, &mut File::from(file?)).map(drop),
+    fn make_parent<'a>(&self, root: BorrowedFd<'_>, path: &'a Path) -> io::Result<(Rc<OwnedFd>, &'a OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        if let Some(known) = self.directories.borrow().get(parent) {
+            return Ok((Rc::clone(known), name));
+        }
+        let directory = match parent.parent() {
+            Some(_) => self.make(root, parent, Shape::Directory)?,
+            None => root.try_clone_to_owned()?,
+        };
+        // An earlier run may have closed it, and with it the way to the project.
+        let mode = Mode::from_raw_mode(fs::fstat(&directory)?.st_mode);
+        if !mode.contains(Mode::XUSR) {
+            fs::chmodat(&directory, ".", mode | Mode::RWXU, AtFlags::empty())?;
+        }
+        let directory = Rc::new(directory);
+        self.directories.borrow_mut().insert(parent.to_owned(), Rc::clone(&directory));
+        Ok((directory, name))
     }
 }
 
-fn make_parent<'a>(root: BorrowedFd<'_>, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-    let directory = open(root, parent, OFlags::PATH | OFlags::DIRECTORY)
-        .or_else(|_| make(root, parent, Shape::Directory))?;
-    Ok((directory, name))
+fn unless_raced(error: Errno) -> Result<(), Errno> {
+    if matches!(error, Errno::EXIST | Errno::NOENT) { Ok(()) } else { Err(error) }
 }
 
 fn has_shape(entry: BorrowedFd<'_>, shape: Shape<'_>) -> io::Result<bool> {

@@ -61,6 +61,6 @@ impl Output {
     }
 
     pub(super) fn write_all(&mut self, terminal: BorrowedFd<'_>) {
-        let _ = crate::streams::write_all(terminal, &std::mem::take(&mut self.pending));
+        let _ = crate::relays::write_all(terminal, &std::mem::take(&mut self.pending));
     }
 }

@@ -24,7 +24,9 @@ const LINKS: [(&str, &str); 6] = [
 pub(super) fn add(workspace: &Workspace, wishes: &mut Wishes) {
     for found in workspace.known.system.expand(&workspace.host).filter_map(|path| existing(&path)) {
         // Another user's home may be the one that holds Homebrew, and a run may have written there.
-        if !workspace.is_too_broad(&found.path) && workspace.untrusted_link(&found).is_none() {
+        if found.links.is_empty()
+            || (!workspace.is_too_broad(&found.path) && workspace.untrusted_link(&found).is_none())
+        {
             wishes.bind(&found, Access::Read, Whose::System, "system");
         }
     }

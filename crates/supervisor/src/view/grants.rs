@@ -34,7 +34,16 @@ pub(super) fn add(
             check(workspace, &path, &found, access)
                 .map_err(|problem| problem.at(&path, Some(&rule.origin)))?;
             check_ceiling(workspace, policy, key, rule, &found)?;
-            let whose = if access == Access::Device { Whose::System } else { Whose::User };
+            // Reading a system directory by name shows root's run no more of it than it had.
+            let in_system = || {
+                !found.path.starts_with(&workspace.host.home.path)
+                    && workspace.known.system.expand(&workspace.host).any(|top| found.path.starts_with(top))
+            };
+            let whose = if access == Access::Device || (access == Access::Read && in_system()) {
+                Whose::System
+            } else {
+                Whose::User
+            };
             wishes.bind(&found, access, whose, &rule.origin.to_string());
             granted.push((found.path, access));
         }

@@ -1,8 +1,9 @@
 //! What stays out of a run's hands whatever is granted: Caisson's own files, secrets' sources, and
 //! the host's sockets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::fs::FileType;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use super::Roots;
 use super::tree::Tree;
 use crate::layers::Loaded;
 use crate::resolve::{Resolved, existing, resolve};
+use crate::state::Mark;
 use crate::{Error, PathProblem, Workspace};
 
 /// From the weakest to the strongest.
@@ -31,8 +33,10 @@ pub(super) struct Guards {
     to_create: Vec<PathBuf>,
 }
 
-pub(super) fn policy_directories(workspace: &Workspace) -> [PathBuf; 2] {
-    [workspace.config_directory(), Path::new(CEILING_FILE).with_file_name("")]
+/// The usual place too, since the next run may not have this one's variables.
+pub(super) fn policy_directories(workspace: &Workspace) -> [PathBuf; 3] {
+    let usual = workspace.host.home.path.join(".config/caisson");
+    [workspace.config_directory(), usual, Path::new(CEILING_FILE).with_file_name("")]
 }
 
 impl Guards {
@@ -50,12 +54,24 @@ impl Guards {
             guards.put("/proc/keys".as_ref(), Guard::Hide, "the names of your keys");
         }
         guards.hold(tree, &workspace.state.directory, Guard::Hide, "Caisson's state");
-        for path in policy_directories(workspace) {
+        let usual_state =
+            (workspace.host.home.path.join(".local/state/caisson"), Guard::Hide, "Caisson's state");
+        let policies = policy_directories(workspace).map(|path| (path, Guard::Seal, "policy"));
+        let own: BTreeSet<_> = policies
+            .into_iter()
+            .chain([usual_state])
+            .filter(|(path, ..)| *path != workspace.state.directory.path)
+            .collect();
+        for (path, guard, reason) in own {
             let directory = resolve(&path).map_err(|error| PathProblem::from(error).at(&path, None))?;
             if directory.metadata.is_none() && tree.is_writable(&directory.path) {
                 guards.to_create.push(directory.path.clone());
             }
-            guards.hold(tree, &directory, Guard::Seal, "policy");
+            let is_there = directory.metadata.is_some() || tree.is_writable(&directory.path);
+            guards.hold(tree, &directory, if is_there { guard } else { Guard::Pin }, reason);
+        }
+        for file in workspace.state.marked(Mark::Policy)?.iter().filter(|file| tree.is_writable(file)) {
+            guards.hold_if_present(tree, file, Guard::Seal, "policy of an earlier run", |_| true);
         }
         for file in loaded.files.iter().chain(&roots.extra_files) {
             guards.hold(tree, file, Guard::Seal, "policy");
@@ -80,14 +96,13 @@ impl Guards {
                 guards.hold(tree, &file, Guard::Hide, "a secret's source");
             }
         }
-        for file in workspace.known.credentials.expand(&workspace.host).filter_map(|path| existing(&path)) {
-            guards.hold(tree, &file, Guard::Hide, "a toolchain's credentials");
+        for file in workspace.known.credentials.expand(&workspace.host) {
+            guards.hold_if_present(tree, &file, Guard::Hide, "a toolchain's credentials", |_| true);
         }
         if !landlock.is_some_and(Landlock::covers_socket_paths) {
-            for socket in
-                host_sockets()?.iter().filter(|socket| tree.host_mount_around(&socket.path).is_some())
-            {
-                guards.put(&socket.path, Guard::Hide, "a socket of the host");
+            for socket in host_sockets()? {
+                guards
+                    .hold_if_present(tree, &socket, Guard::Hide, "a socket of the host", |it| it.is_socket());
             }
         }
         Ok(guards)
@@ -108,6 +123,32 @@ impl Guards {
             {
                 self.put(above, Guard::Pin, reason);
             }
+        }
+    }
+
+    /// A directory that bars the way is hidden in its place, since the run could open it up.
+    fn hold_if_present(
+        &mut self,
+        tree: &Tree,
+        path: &Path,
+        guard: Guard,
+        reason: &'static str,
+        wanted: fn(FileType) -> bool,
+    ) {
+        match path.metadata() {
+            Ok(metadata) if wanted(metadata.file_type()) => {
+                if let Some(found) = existing(path) {
+                    self.hold(tree, &found, guard, reason);
+                }
+            }
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                if let Some(barrier) =
+                    path.ancestors().find_map(existing).filter(|barrier| tree.is_writable(&barrier.path))
+                {
+                    self.hold(tree, &barrier, Guard::Hide, reason);
+                }
+            }
+            _ => {}
         }
     }
 
@@ -141,12 +182,12 @@ impl Guards {
 
 /// The sockets that are bound to an absolute path in this network namespace. The kernel lists them,
 /// so no tree is walked.
-fn host_sockets() -> Result<Vec<Resolved>, Error> {
+fn host_sockets() -> Result<BTreeSet<PathBuf>, Error> {
     let list = Path::new("/proc/thread-self/net/unix");
     let table = std::fs::read(list).map_err(|error| PathProblem::from(error).at(list, None))?;
-    let paths = table.split(|byte| *byte == b'\n').filter_map(|row| {
+    let path = |row: &[u8]| {
         let start = row.windows(2).position(|pair| pair == b" /")?;
-        existing(Path::new(OsStr::from_bytes(&row[start + 1..])))
-    });
-    Ok(paths.filter(|found| found.metadata.as_ref().is_some_and(|it| it.file_type().is_socket())).collect())
+        Some(OsStr::from_bytes(&row[start + 1..]).into())
+    };
+    Ok(table.split(|byte| *byte == b'\n').filter_map(path).collect())
 }

@@ -19,7 +19,7 @@ use self::guards::Guards;
 pub(crate) use self::roots::Roots;
 use self::tree::{Tree, Wishes};
 use crate::layers::Loaded;
-use crate::state::private_directory;
+use crate::state::{Mark, private_directory};
 use crate::{Error, Workspace};
 
 #[derive(Debug)]
@@ -34,6 +34,7 @@ pub(crate) struct View {
     /// The trees of the host that the run can write to.
     pub writable: Vec<PathBuf>,
     kept_home: Option<PathBuf>,
+    policy_files: Vec<PathBuf>,
 }
 
 impl View {
@@ -67,7 +68,12 @@ impl View {
             .filter(|(_, access)| *access == Access::Write)
             .map(|(path, _)| path)
             .collect();
-        Ok(Self { tree, guards, landlock, roots, variables, notices, writable, kept_home })
+        let named = loaded.named_file.iter().chain(&roots.extra_files);
+        let policy_files = named
+            .flat_map(|file| file.links.iter().map(|link| &link.path).chain([&file.path]))
+            .cloned()
+            .collect();
+        Ok(Self { tree, guards, landlock, roots, variables, notices, writable, kept_home, policy_files })
     }
 
     /// Has the run trust a bundle of its own, at the system's paths and in the usual variables.
@@ -88,6 +94,9 @@ impl View {
         workspace.state.create()?;
         self.kept_home.as_deref().map_or(Ok(()), private_directory)?;
         self.guards.create_directories()?;
-        self.writable.iter().try_for_each(|tree| workspace.state.mark_writable(tree))
+        let state = &workspace.state;
+        self.policy_files.iter().try_for_each(|file| state.mark(Mark::Policy, file))?;
+        state.mark(Mark::Project, &workspace.project)?;
+        self.writable.iter().try_for_each(|tree| state.mark(Mark::Writable, tree))
     }
 }
