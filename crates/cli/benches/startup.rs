@@ -8,9 +8,9 @@ use std::time::Instant;
 
 use caisson_testkit::{Outcome, Who, World, enter, installed};
 
-const ROUNDS: usize = 300;
-/// Peers that take a hundred times as long run in fewer of the rounds.
-const SLOW_EVERY: usize = 15;
+const ROUNDS: usize = 30;
+/// The kernel takes namespaces down after the exit. In a row, each contender pays for its own.
+const IN_A_ROW: usize = 10;
 const TARGET: f64 = 1.5;
 const LARGE_PROJECT_FILES: usize = 300_000;
 
@@ -24,7 +24,7 @@ const SRT_SETTINGS: &str = r#"{"network": {"allowedDomains": ["docs.test", "api.
 struct Contender {
     label: &'static str,
     command: Command,
-    every: usize,
+    starts_per_turn: usize,
     milliseconds: Vec<f64>,
 }
 
@@ -43,38 +43,33 @@ fn measure(world: &World) {
     }
     world.shell("sync").ok();
 
-    let contender = |label, line: &str, directory, every| {
+    let contender = |label, line: &str, directory, starts_per_turn| {
         let mut words = line.split(' ');
         let mut command = world.command(words.next().unwrap_or_default());
         command.args(words).env("KEY", "made-up-for-the-benchmark").current_dir(world.path(directory));
         Outcome::of(&mut command).ok();
         command.stdout(Stdio::null()).stderr(Stdio::null());
-        Contender { label, command, every, milliseconds: Vec::new() }
+        Contender { label, command, starts_per_turn, milliseconds: Vec::new() }
     };
     let mut contenders = [
-        contender("bubblewrap, no network", BUBBLEWRAP, ".", 1),
-        contender("Caisson, allowlist and secret", CAISSON, ".", 1),
-        contender("the same among 300,000 files", CAISSON, "~/large", 1),
-        contender("Codex, no network", "/home/peers/codex sandbox -- true", ".", SLOW_EVERY),
-        contender("srt, allowlist", "/home/peers/bin/srt true", ".", SLOW_EVERY),
-        contender("no sandbox", "true", ".", 1),
+        contender("bubblewrap, no network", BUBBLEWRAP, ".", IN_A_ROW),
+        contender("Caisson, allowlist and secret", CAISSON, ".", IN_A_ROW),
+        contender("the same among 300,000 files", CAISSON, "~/large", IN_A_ROW),
+        contender("Codex, no network", "/home/peers/codex sandbox -- true", ".", 1),
+        contender("srt, allowlist", "/home/peers/bin/srt true", ".", 1),
+        contender("no sandbox", "true", ".", IN_A_ROW),
     ];
-    for round in 0..ROUNDS {
-        // Each follows each equally often, and so pays equally for the kernel's clean-up after the others.
-        let mut order: Vec<_> = contenders.iter_mut().filter(|it| round % it.every == 0).collect();
-        let first = round % order.len();
-        order.rotate_left(first);
-        if round / order.len() % 2 == 1 {
-            order.reverse();
-        }
-        for contender in order {
-            let start = Instant::now();
-            assert!(
-                contender.command.status().is_ok_and(|status| status.success()),
-                "{} failed",
-                contender.label
-            );
-            contender.milliseconds.push(start.elapsed().as_secs_f64() * 1000.0);
+    for _ in 0..ROUNDS {
+        for contender in &mut contenders {
+            for _ in 0..contender.starts_per_turn {
+                let start = Instant::now();
+                assert!(
+                    contender.command.status().is_ok_and(|status| status.success()),
+                    "{} failed",
+                    contender.label
+                );
+                contender.milliseconds.push(start.elapsed().as_secs_f64() * 1000.0);
+            }
         }
     }
     report(world.who, &mut contenders);

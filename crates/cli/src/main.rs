@@ -34,6 +34,7 @@ enum Command {
 
 fn main() -> ExitCode {
     caisson_supervisor::serve_if_helper();
+    caisson_sys::process::share_one_heap();
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => {

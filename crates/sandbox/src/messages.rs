@@ -60,11 +60,13 @@ pub(crate) enum Report {
     },
     /// Comes with the gateway's sockets.
     Network,
-    /// Init is confined and waits for `Start`. Comes with the terminal's master, if there is one.
-    Ready,
+    /// Comes with the terminal's master.
+    Terminal,
     Running,
     Stopped,
     /// The command's wait status. No other process is left.
     Ended(i32),
+    /// The answer to a probe.
+    Works,
     Failed(Failure),
 }

@@ -104,12 +104,12 @@ impl Sandbox {
         Ok(Endpoints { dns_datagrams, dns_streams, refusals, listeners: sockets.collect() })
     }
 
-    /// Waits until the boundary stands, and returns the master of the run's terminal, if it has one.
-    pub fn ready(&mut self) -> Result<Option<OwnedFd>, Failure> {
-        Ok(self.expect(&Report::Ready)?.pop())
+    /// For a run that has a terminal: waits for its master.
+    pub fn terminal(&mut self) -> Result<OwnedFd, Failure> {
+        self.expect(&Report::Terminal)?.pop().ok_or_else(|| unexpected(&Report::Terminal))
     }
 
-    /// Starts the command, and returns once it has been executed.
+    /// Lets init start the command once the boundary stands, and returns when it has been executed.
     pub fn start(&mut self) -> Result<(), Failure> {
         let sent = self.channel.send(&Order::Start, &[]);
         self.explain(sent)?;
@@ -193,7 +193,7 @@ impl Orders {
 
 /// Tries one mechanism for real, in a process of its own.
 pub fn probe(helper: &Path, mechanism: Mechanism, identity: Identity) -> Result<(), Failure> {
-    Sandbox::ask(helper, &Request::Probe(mechanism, identity))?.ready().map(drop)
+    Sandbox::ask(helper, &Request::Probe(mechanism, identity))?.expect(&Report::Works).map(drop)
 }
 
 fn unexpected(report: &Report) -> Failure {

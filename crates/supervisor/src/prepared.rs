@@ -34,7 +34,7 @@ impl Prepared {
         }
         let variables = command.outer_environment.clone().unwrap_or_else(|| std::env::vars_os().collect());
         let workspace = Workspace::new(&command.directory, variables)?;
-        workspace.require_project()?;
+
         let loaded =
             layers::load(&workspace, Some(&command.program), command.policy_file.as_deref(), &command.flags)?;
         let binary = command

@@ -1,9 +1,12 @@
 //! Following a path by hand, to learn every link on the way.
 
 use std::ffi::OsString;
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
@@ -35,7 +38,7 @@ pub(crate) fn resolve(path: &Path) -> io::Result<Resolved> {
         } else if component != "." {
             current.push(component);
             match std::fs::read_link(&current) {
-                Ok(_) if links.len() == MAX_LINKS => return Err(rustix::io::Errno::LOOP.into()),
+                Ok(_) if links.len() == MAX_LINKS => return Err(Errno::LOOP.into()),
                 Ok(target) => {
                     remaining.extend(reversed(&target));
                     links.push(Link { path: current.clone(), target });
@@ -57,9 +60,16 @@ pub(crate) fn resolve(path: &Path) -> io::Result<Resolved> {
 
 /// Resolves a path that need not be there. One that cannot be followed counts as absent.
 pub(crate) fn existing(path: &Path) -> Option<Resolved> {
-    // Most of the paths that are tried do not exist, and this finds that out in one call.
-    path.metadata().ok()?;
-    resolve(path).ok().filter(|resolved| resolved.metadata.is_some())
+    // Most paths that are tried are absent or have no link, and one call finds that out.
+    match openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Err(Errno::NOENT) => None,
+        Ok(entry) if !path.components().any(|part| part == Component::ParentDir) => Some(Resolved {
+            path: path.components().collect(),
+            links: Vec::new(),
+            metadata: Some(File::from(entry).metadata().ok()?),
+        }),
+        _ => resolve(path).ok().filter(|resolved| resolved.metadata.is_some()),
+    }
 }
 
 #[cfg(test)]

@@ -77,12 +77,12 @@ impl Session {
             };
             let gateway =
                 Gateway::start(settings, Sockets { dns_datagrams, dns_streams, refusals, listeners })?;
-            let terminal = terminal.zip(sandbox.ready()?).map(|(users, master)| {
-                let master = Arc::new(master);
+            let connect = |users| {
+                let master = Arc::new(sandbox.terminal()?);
                 events.watch_terminal(Arc::clone(&master));
-                Terminal::connect(users, master)
-            });
-            let terminal = terminal.transpose().map_err(Error::Supervise)?;
+                Terminal::connect(users, master).map_err(Error::Supervise)
+            };
+            let terminal = terminal.map(connect).transpose()?;
             let caught = [&FOR_THE_JOB[..], &FOR_THE_COMMAND, &[Signal::WINCH]].concat();
             let signals = command
                 .foreground

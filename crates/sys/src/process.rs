@@ -76,6 +76,16 @@ pub fn unshare(namespaces: Namespaces) -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(only_namespaces(namespaces)) }?)
 }
 
+/// Has all threads share one heap. The C library would map and fault in another for each of them,
+/// which shows in a program that lives for milliseconds.
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this sets a number under the allocator's own lock.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
 /// Ends the process without running the destructors or flushing the buffers that a fork copied.
 pub fn exit_now(code: u8) -> ! {
     // SAFETY: `_exit` touches no memory and does not return.

@@ -54,6 +54,9 @@ pub(super) fn run(
     build_root(supervisor, launcher, &plan)?;
     let (master, terminal) =
         streams.terminal.then(Terminal::open).transpose().during(Step::Terminal)?.unzip();
+    if let Some(master) = master {
+        supervisor.send(&Report::Terminal, &[master.as_fd()]).during(Step::Communicate)?;
+    }
 
     // Init confines itself, and the command inherits all of it. Landlock comes after the mounts, which
     // it forbids, and seccomp comes last, since it forbids the rest of the set-up.
@@ -65,8 +68,7 @@ pub(super) fn run(
 
     signal::reset(Signal::CHILD).during(Step::Supervise)?;
     let children = Catcher::install(&[Signal::CHILD]).during(Step::Supervise)?;
-    supervisor.send(&Report::Ready, master.as_ref().map(AsFd::as_fd).as_slice()).during(Step::Communicate)?;
-    drop(master);
+
     let Order::Start = next_order(supervisor)? else { return Err(out_of_turn()) };
 
     let command = command::start(process, &plan.program, streams, terminal.as_ref())?;

@@ -48,7 +48,7 @@ pub(super) fn try_out(
             map_owners(process, path, identity).during(Step::MapOwners(path.display().to_string()))
         }
     }?;
-    supervisor.send(&Report::Ready, &[]).during(Step::Communicate)
+    supervisor.send(&Report::Works, &[]).during(Step::Communicate)
 }
 
 fn private(path: &str, kind: Kind) -> Mount {

@@ -94,21 +94,16 @@ const MODE_ARGUMENTS: &[(c_long, u8)] = &[
 
 type Calls = BTreeMap<i64, Vec<SeccompRule>>;
 
-/// A call through a foreign ABI, such as i386's, kills the process.
 pub(super) fn load(identity: Identity) -> io::Result<()> {
-    for program in programs(identity.stand_in.is_some()).map_err(io::Error::other)? {
-        seccompiler::apply_filter(&program).map_err(|error| match error {
-            seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause) => cause,
-            other => io::Error::other(other),
-        })?;
-    }
-    Ok(())
+    let program = program(identity.stand_in.is_some()).map_err(io::Error::other)?;
+    seccompiler::apply_filter(&program).map_err(|error| match error {
+        seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause) => cause,
+        other => io::Error::other(other),
+    })
 }
 
-/// A compiled filter has one answer, so there are two.
-fn programs(started_by_root: bool) -> Result<[BpfProgram; 2], BackendError> {
-    let always = |calls: &[c_long]| calls.iter().map(|call| (*call, Vec::new())).collect::<Calls>();
-    let (mut forbidden, mut absent) = (always(FORBIDDEN), always(ABSENT));
+fn program(started_by_root: bool) -> Result<BpfProgram, BackendError> {
+    let (mut forbidden, mut absent) = (Calls::new(), ABSENT.to_vec());
 
     // Without a new user namespace there is no capability with which to make any other kind.
     for call in [libc::SYS_clone, libc::SYS_unshare] {
@@ -127,12 +122,12 @@ fn programs(started_by_root: bool) -> Result<[BpfProgram; 2], BackendError> {
             let bits = [libc::S_ISUID, libc::S_ISGID].map(|bit| SeccompRule::new(vec![has_bits(mode, bit)?]));
             forbidden.insert(call, bits.into_iter().collect::<Result<_, _>>()?);
         }
-        absent.insert(libc::SYS_openat2, Vec::new());
+        absent.push(libc::SYS_openat2);
     }
-    Ok([
-        compile(forbidden, libc::EPERM)?,
-        [&refuse_unreviewed()[..], &compile(absent, libc::ENOSYS)?].concat(),
-    ])
+    let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
+    let by_argument =
+        SeccompFilter::new(forbidden, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?;
+    Ok([by_number(&absent), by_argument.try_into()?].concat())
 }
 
 /// The kernel reads only the low 32 bits of these arguments, so the filter must too.
@@ -144,17 +139,19 @@ fn has_bits(index: u8, bits: u32) -> Result<SeccompCondition, BackendError> {
     argument(index, SeccompCmpOp::MaskedEq(bits.into()), bits)
 }
 
-fn compile(calls: Calls, errno: i32) -> Result<BpfProgram, BackendError> {
-    let refuse = SeccompAction::Errno(errno.cast_unsigned());
-    SeccompFilter::new(calls, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?.try_into()
-}
-
-/// `seccompiler` cannot compare the call's number with a bound.
-fn refuse_unreviewed() -> [sock_filter; 3] {
+/// The start of the filter. `seccompiler` has one answer for a whole filter and no comparison for the
+/// call's number, and loading two filters slows a launch. Its own part, which follows,
+/// checks the ABI, so a foreign call is refused here or kills there.
+fn by_number(absent: &[c_long]) -> BpfProgram {
     let instruction = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
-    [
-        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, FIRST_UNREVIEWED),
-        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS.cast_unsigned()),
-    ]
+    let refuse_if = |test, number, errno: i32| {
+        let answer = libc::SECCOMP_RET_ERRNO | errno.cast_unsigned();
+        [instruction(libc::BPF_JMP | test, 1, number), instruction(libc::BPF_RET, 0, answer)]
+    };
+    let mut program = vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    program.extend(refuse_if(libc::BPF_JGE, FIRST_UNREVIEWED, libc::ENOSYS));
+    for (calls, errno) in [(absent, libc::ENOSYS), (FORBIDDEN, libc::EPERM)] {
+        program.extend(calls.iter().flat_map(|call| refuse_if(libc::BPF_JEQ, *call as u32, errno)));
+    }
+    program
 }
