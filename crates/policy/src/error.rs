@@ -1,6 +1,6 @@
 //! What can be wrong with a policy.
 
-use crate::{CEILING_FILE, Key, MAX_POLICY_BYTES, Origin, RuleError};
+use crate::{CEILING_FILE, Key, MAX_POLICY_BYTES, Origin, Place, RuleError};
 
 /// A problem, and where it is.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -70,11 +70,15 @@ impl Error {
                 "check that this is the right file; a wildcard rule can replace many hosts".into()
             }
             Problem::Encoding { .. } => "save the file as UTF-8".into(),
-            Problem::Syntax(_) => {
-                "a policy is TOML: strings take straight quotes, and each key appears once".into()
-            }
+            Problem::Syntax(_) => match self.origin.place.as_ref().and_then(odd_character) {
+                Some(odd) => format!(
+                    "replace the {} on this line: TOML takes plain spaces, line ends and straight quotes",
+                    odd.escape_unicode()
+                ),
+                None => "a policy is TOML: `key = \"value\"` under a [table], with each key once".into(),
+            },
             Problem::Type(_) => {
-                "lists look like [\"one\", \"two\"]; `caisson policy schema` gives each key's type".into()
+                "write it as expected here; `caisson policy schema` gives each key's type and values".into()
             }
             Problem::UnknownKey { nearest: Some(nearest), .. } => format!("did you mean {nearest}?"),
             Problem::UnknownKey { valid, .. } => format!("the keys here are {}", valid.join(", ")),
@@ -110,4 +114,9 @@ impl Error {
             }
         }
     }
+}
+
+/// What a word processor or a web page leaves in pasted text, and the eye does not see.
+fn odd_character(place: &Place) -> Option<char> {
+    place.text.lines().nth(place.line() - 1)?.chars().find(|c| !c.is_ascii() || *c == '\r')
 }

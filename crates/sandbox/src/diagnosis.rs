@@ -74,6 +74,8 @@ impl Failure {
                 _,
             ) if refused && setting_is("apparmor_restrict_unprivileged_userns", "1") => APPARMOR,
             _ if filtered => OUTER_FILTER,
+            _ if refused && restricted_by_apparmor() => APPARMOR,
+            _ if filtered => OUTER_FILTER,
             (Step::Nftables, _) => found(
                 "the kernel lacks nftables with NAT, or may not load its modules",
                 "sudo modprobe -a nf_tables nft_chain_nat nft_redir nft_reject_ipv4",
@@ -95,6 +97,13 @@ fn read(path: &str) -> String {
 
 fn setting_is(name: &str, value: &str) -> bool {
     read(&format!("/proc/sys/kernel/{name}")).trim() == value
+}
+
+/// The restriction spares root, and programs that have a profile.
+fn restricted_by_apparmor() -> bool {
+    setting_is("apparmor_restrict_unprivileged_userns", "1")
+        && !rustix::process::geteuid().is_root()
+        && !read("/proc/self/attr/current").starts_with("caisson")
 }
 
 fn under_seccomp() -> bool {

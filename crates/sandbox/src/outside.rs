@@ -113,7 +113,10 @@ impl Sandbox {
     pub fn start(&mut self) -> Result<(), Failure> {
         let sent = self.channel.send(&Order::Start, &[]);
         self.explain(sent)?;
-        self.expect(&Report::Running).map(drop)
+        self.expect(&Report::Running)?;
+        // It has done its work, and would otherwise be a zombie for the whole run.
+        let _ = self.launcher.try_wait();
+        Ok(())
     }
 
     /// Blocks until the command stops or ends. The sandbox is readable when that would be at once.

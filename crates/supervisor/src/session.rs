@@ -90,7 +90,12 @@ impl Session {
                 .transpose()
                 .map_err(Error::Supervise)?;
             let relays = relays.start().map_err(Error::Supervise)?;
-            sandbox.start().map_err(|failure| explain_start(failure, &program, &workspace, &view))?;
+            if let Err(failure) = sandbox.start() {
+                drop(sandbox);
+                // Nothing was written, and this gives the input back.
+                let _ = relays.finish();
+                return Err(explain_start(failure, &program, &workspace, &view));
+            }
             Ok(Self { id, sandbox, gateway, terminal, signals, relays, events: Arc::clone(&events) })
         };
         launch().map(|session| (session, pipes)).inspect_err(|_| events.note(&Event::ended(Ending::Failed)))

@@ -12,7 +12,7 @@ fn a_bad_policy_shows_its_line_and_the_fix(world: &World) {
         ("[network]\nallow = [\n'a.test',\n'a*b.test']", 4, "bad rule `a*b.test`", "*.example.com"),
         ("[network]\nallow = ['a.test:99999']", 2, "the port must be", "HOST[:PORT]"),
         ("[network]\nallow = ['localhost:80']", 2, "localhost is the run itself", "127.0.0.1"),
-        ("[network]\nallow = 'a.test'", 2, "invalid type", "lists look like"),
+        ("[network]\nallow = 'a.test'", 2, "invalid type", "expected a sequence"),
         ("[network]\nallow = [“a.test”]", 2, "", "straight quotes"),
         ("[network]\nresolve = { 'a.test' = 'b.test' }", 2, "not an IP address", "no port"),
         ("[network]\nextra_roots = ['~/Documents/diary']", 2, "no PEM certificate", "openssl"),

@@ -82,6 +82,19 @@ fn a_stored_trust_record_still_counts(world: &World) {
     assert_eq!(world.shell("caisson policy check").never_shows("not trusted").ok(), "The policy is valid.");
 }
 
+fn stored_version_1_homes_and_marks_still_count(world: &World) {
+    world.write("~/shared/ci.toml", "");
+    world.shell(include_str!("../samples/state-v1.sh")).ok();
+    assert_eq!(world.run("--profile claude", "cat ~/history").ok(), "kept");
+    world.run("--write ~/shared", "touch ~/shared/new; ! touch ~/shared/ci.toml").ok();
+    world.link("~/old/docs", "../Documents");
+    world.run("--read ~/old/docs", "true").refused("a link that a run could have made");
+    world.write("~/old/caisson.toml", "network.deny = ['a.test']");
+    assert!(
+        world.shell("git init -q ~/old/inner; cd ~/old/inner; caisson policy show").ok().contains("a.test:*")
+    );
+}
+
 fn s4_nothing_from_the_project_runs_outside(world: &World) {
     let plant = "touch /home/tester/ran-outside; echo made-up";
     for program in ["git", "sh", "token-tool", "caisson", "caisson-init", "nft", "ip", "mount", "bwrap"] {
@@ -233,6 +246,7 @@ as_user_and_root!(
     s3_a_project_can_only_tighten_until_it_is_trusted,
     trust_asks_at_a_terminal,
     a_stored_trust_record_still_counts,
+    stored_version_1_homes_and_marks_still_count,
     s4_nothing_from_the_project_runs_outside,
     s4_the_commands_words_are_never_options,
     the_ceiling_bounds_every_other_layer,
