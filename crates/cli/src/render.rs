@@ -44,7 +44,7 @@ pub(crate) fn json(value: &serde_json::Value) -> String {
 
 pub(crate) fn error(error: &Error) {
     say(&error.to_string());
-    let snippet = error.place().map(|place| snippet(place, error.is_unknown_key())).unwrap_or_default();
+    let snippet = error.place().map(|place| snippet(place, error.hides_rest_of_line())).unwrap_or_default();
     let hint = error.hint().map(|hint| format!("  fix: {}\n", escape(&hint))).unwrap_or_default();
     let _ = io::stderr().write_all((snippet + &hint).as_bytes());
 }

@@ -1,5 +1,6 @@
 //! Every rustls configuration, with the one crypto provider.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use caisson_policy::Host;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{CertificateError, ClientConfig, RootCertStore, ServerConfig};
 
 const HTTP_1_1: &[u8] = b"http/1.1";
 
@@ -43,6 +44,20 @@ pub(crate) fn server_config(
     let mut config = builder.with_no_client_auth().with_single_cert(vec![certificate], key)?;
     config.alpn_protocols = vec![HTTP_1_1.to_vec(), b"http/1.0".to_vec()];
     Ok(config)
+}
+
+/// Adds the remedy to a server certificate's rejection.
+pub(crate) fn explain(error: io::Error) -> io::Error {
+    let remedy = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            "if you trust its authority, list that in `extra_roots`"
+        }
+        Some(rustls::Error::InvalidCertificate(CertificateError::Other(_))) => {
+            "a secret's host needs a certificate that is not itself an authority's, as a self-signed one often is"
+        }
+        _ => return error,
+    };
+    io::Error::new(error.kind(), format!("{error}; {remedy}"))
 }
 
 /// A host as certificates spell it, where an IPv6 address has no brackets.

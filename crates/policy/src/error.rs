@@ -42,6 +42,8 @@ pub enum Problem {
     UnknownProfile { name: String, known: Vec<&'static str> },
     #[error("--secret takes NAME@HOST[,HOST]")]
     SecretFlag,
+    #[error("a secret cannot have this here")]
+    SecretShape,
     #[error("the secret {0} names no host")]
     SecretWithoutHosts(String),
     #[error("the secret {0} cannot be sent to every host")]
@@ -78,7 +80,7 @@ impl Error {
                 None => "a policy is TOML: `key = \"value\"` under a [table], with each key once".into(),
             },
             Problem::Type(_) => {
-                "write it as expected here; `caisson policy schema` gives each key's type and values".into()
+                "a string takes quotes and a list brackets; `caisson policy schema` gives each key's type and values".into()
             }
             Problem::UnknownKey { nearest: Some(nearest), .. } => format!("did you mean {nearest}?"),
             Problem::UnknownKey { valid, .. } => format!("the keys here are {}", valid.join(", ")),
@@ -93,7 +95,8 @@ impl Error {
             Problem::VariableName(_) => "use letters, digits and _, not starting with a digit".into(),
             Problem::VariableValue(_) => "remove it: the environment cannot hold one".into(),
             Problem::UnknownProfile { known, .. } => format!("the profiles are: {}", known.join(", ")),
-            Problem::SecretFlag => {
+            Problem::SecretShape => concat!("a secret is a table with `hosts = [...]`, `kind = \"token\"` and `from = { env = \"NAME\" }` ", "(or `file`, or `command = [...]`); its value never goes in a policy").into(),
+Problem::SecretFlag => {
                 "name the variable that holds the secret, never its value: --secret GH_TOKEN@api.github.com"
                     .into()
             }

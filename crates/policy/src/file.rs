@@ -152,9 +152,22 @@ pub(crate) fn parse(layer: LayerName, file: &str, bytes: &[u8]) -> Result<(Polic
         Ok(parsed) => Ok((parsed, origin)),
         Err(error) => Err(match unknown_keys::find(document.get_ref()) {
             Some((problem, span)) => problem.at(&origin.at(span)),
+            // The parser's message would quote the value, which may be the secret itself.
+            None if is_in_secrets(&document, &error) => {
+                let start = error.span().unwrap_or_default().start;
+                Problem::SecretShape.at(&origin.at(start..start))
+            }
             None => Problem::Type(error.message().to_owned()).at(&locate(&error)),
         }),
     }
+}
+
+fn is_in_secrets(document: &Spanned<toml::de::DeTable<'_>>, error: &toml::de::Error) -> bool {
+    let mut rest = document.clone();
+    rest.get_mut().remove("secrets");
+    PolicyFile::deserialize(toml::de::Deserializer::from(rest))
+        .err()
+        .is_none_or(|other| other.span() != error.span())
 }
 
 /// Reads UTF-8, with or without a byte-order mark, and the UTF-16 that Windows tools write.

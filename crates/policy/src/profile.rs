@@ -18,6 +18,8 @@ pub struct Profile {
     pub name: &'static str,
     /// Files that a new private home starts with, by their path in it.
     pub home_files: BTreeMap<PathBuf, String>,
+    /// What to tell a user who has none of its secrets set.
+    pub without_credentials: Option<String>,
     pub(crate) layer: Layer,
 }
 
@@ -27,10 +29,15 @@ struct ProfileFile {
     commands: Vec<String>,
     #[serde(default)]
     home_files: BTreeMap<PathBuf, String>,
+    without_credentials: Option<String>,
     policy: PolicyFile,
 }
 
 impl Profile {
+    pub fn has_secret(&self, name: &str) -> bool {
+        self.layer.secrets.contains_key(name)
+    }
+
     pub(crate) fn named(wanted: &Ruled<String>) -> Result<Self, Error> {
         let Some(&(name, text)) = PROFILES.iter().find(|(name, _)| wanted.value.eq_ignore_ascii_case(name))
         else {
@@ -39,7 +46,12 @@ impl Profile {
         };
         let origin = Origin::from(LayerName::Profile(name));
         let file: ProfileFile = built_in(text, &origin)?;
-        Ok(Self { name, home_files: file.home_files, layer: Layer::check(file.policy, &origin)? })
+        Ok(Self {
+            name,
+            home_files: file.home_files,
+            without_credentials: file.without_credentials,
+            layer: Layer::check(file.policy, &origin)?,
+        })
     }
 
     /// The name of the profile for `program`, where that is a known agent.

@@ -39,8 +39,10 @@ pub enum RuleError {
     Port,
     #[error("`*` stands alone or as the whole first label")]
     Wildcard,
-    #[error("a rule names one host, and this version has no rules about methods")]
+    #[error("this version has no rules about methods")]
     SeveralWords,
+    #[error("a rule names one host")]
+    SeveralHosts,
     #[error("this version has no rules about paths or address ranges")]
     Path,
     #[error("only http:// and https:// addresses can be pasted as rules")]
@@ -56,7 +58,8 @@ impl RuleError {
         match self {
             Self::Wildcard => "write *.example.com for every name below example.com",
             Self::SeveralWords | Self::Path => "name one whole host in each rule, such as api.example.com",
-            Self::Localhost => "to reach a server on this machine, name its address and port: 127.0.0.1:5432",
+            Self::SeveralHosts => "give each host a flag or a list entry of its own",
+            Self::Localhost => "to reach a server on this machine, write 127.0.0.1 in place of localhost",
             _ => "a rule is HOST[:PORT], such as docs.example.com, *.example.com or db.example.com:5432",
         }
     }
@@ -103,7 +106,10 @@ impl Rule {
 fn authority(text: &str) -> Result<&str, RuleError> {
     let rest = match text.split_once("://") {
         _ if text.contains('@') => return Err(RuleError::UserInfo),
-        _ if text.contains(|c: char| c.is_whitespace() || c == ',') => return Err(RuleError::SeveralWords),
+        _ if text.split(',').filter(|part| part.contains('.')).count() > 1 => {
+            return Err(RuleError::SeveralHosts);
+        }
+        _ if text.contains(char::is_whitespace) => return Err(RuleError::SeveralWords),
         Some((scheme, rest)) if ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) => {
             rest
         }

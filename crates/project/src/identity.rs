@@ -1,5 +1,6 @@
-//! The name and address under which the user commits. Nothing else of their git config is taken.
+//! Who the user commits as, and what they never commit. Nothing else of their git config is taken.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use gix_config::file::{Metadata, includes, init};
@@ -10,6 +11,10 @@ const KEYS: [&str; 2] = ["name", "email"];
 #[derive(Debug, Default)]
 pub struct GitIdentity {
     values: Vec<(&'static str, String)>,
+    /// `core.excludesFile`, where it is set.
+    pub ignore_file: Option<PathBuf>,
+    /// The files that were read, includes too.
+    pub sources: BTreeSet<PathBuf>,
 }
 
 impl GitIdentity {
@@ -35,7 +40,14 @@ impl GitIdentity {
             return Ok(Self::default());
         };
         let value = |key| Some((key, config.string(format!("user.{key}").as_str())?.to_string()));
-        Ok(Self { values: KEYS.into_iter().filter_map(value).collect() })
+        let ignore_file = config.string("core.excludesFile").map(|path| PathBuf::from(path.to_string()));
+        let ignore_file = ignore_file
+            .map(|path| path.strip_prefix("~").map_or_else(|_| path.clone(), |below| home.join(below)));
+        Ok(Self {
+            values: KEYS.into_iter().filter_map(value).collect(),
+            ignore_file,
+            sources: config.sections().filter_map(|section| section.meta().path.clone()).collect(),
+        })
     }
 
     /// The `[user]` section of a git config file, or `None` if there is no identity.

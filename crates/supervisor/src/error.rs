@@ -18,8 +18,9 @@ pub enum Error {
     Secret { source: caisson_secrets::Error, origin: Box<Origin> },
     #[error("the value of the secret {secret} is in {place}, where the run could read it")]
     SecretExposed { secret: String, place: String },
-    #[error("the command for the secret {secret} is not installed where no run can write: {program}")]
-    SecretProgram { secret: String, program: String, origin: Box<Origin> },
+    /// `exposed` is where the program is, if it is only where a run can or could write.
+    #[error("the command for the secret {secret}, {program}, is {}", if exposed.is_some() { "where a run can or once could write" } else { "not found" })]
+    SecretProgram { secret: String, program: String, exposed: Option<PathBuf>, origin: Box<Origin> },
     #[error("{} cannot be a project: it holds much more than one, or programs that the host runs", .0.display())]
     NotAProject(PathBuf),
     #[error("there is no usable home directory")]
@@ -49,6 +50,8 @@ pub enum Error {
     /// `outside` is where the host has the program, if that is not visible inside.
     #[error("{program}: command not found")]
     NotFound { program: String, outside: Option<PathBuf> },
+    #[error("{0}: its interpreter is not there, or the run cannot see it")]
+    NoInterpreter(String),
     #[error("{program}: cannot execute: {source}")]
     NotExecutable { program: String, source: io::Error },
 }
@@ -112,10 +115,14 @@ impl Error {
             Self::SecretExposed { secret, .. } => {
                 format!("use ${secret} inside the run, where it is a placeholder")
             }
-            Self::SecretProgram { .. } => {
-                "install it in a system directory, or give its absolute path".into()
+            Self::SecretProgram { exposed: Some(path), .. } => format!(
+                "move {} elsewhere; or, if that grant is past and the program is still yours, delete the grant's link in marks/v1/writable under Caisson's state",
+                path.display()
+            ),
+            Self::SecretProgram { .. } => "install it, or give its absolute path".into(),
+            Self::NotAProject(_) => {
+                "start in the directory of one project, which is not itself on PATH".into()
             }
-            Self::NotAProject(_) => "change to the directory of one project first".into(),
             Self::Output(_) => "check the space where it was going".into(),
             Self::UntrustedWorkTree(root) => {
                 format!("if it is your project, start Caisson once in {} itself", root.display())
@@ -142,6 +149,9 @@ impl Error {
                 let directory = outside.as_ref()?.parent()?.display();
                 format!("it is in {directory}, which the run cannot see: add --read {directory}")
             }
+            Self::NoInterpreter(_) => {
+                "check its #! line, and grant the interpreter's directory with --read".into()
+            }
             Self::NotExecutable { .. } => return None,
         })
     }
@@ -151,15 +161,15 @@ impl Error {
         self.origin()?.place.as_ref()
     }
 
-    /// Whether what follows [`place`](Self::place) on its line is unknown, and so might be a secret.
-    pub fn is_unknown_key(&self) -> bool {
-        matches!(self, Self::Policy(error) if matches!(error.problem, Problem::UnknownKey { .. }))
+    /// Whether what follows [`place`](Self::place) on its line might be a secret, and must not be shown.
+    pub fn hides_rest_of_line(&self) -> bool {
+        matches!(self, Self::Policy(error) if matches!(error.problem, Problem::UnknownKey { .. } | Problem::SecretShape))
     }
 
     /// The status with which `caisson run` exits for this.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::NotFound { .. } => 127,
+            Self::NotFound { .. } | Self::NoInterpreter(_) => 127,
             Self::NotExecutable { .. } => 126,
             _ => 125,
         }

@@ -1,5 +1,6 @@
 //! The lists in `data/paths.toml`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -17,6 +18,7 @@ pub(crate) struct KnownPaths {
     pub toolchains: Patterns,
     pub program_directories: Vec<String>,
     pub beside_programs: Vec<String>,
+    pub beside_programs_if: BTreeMap<String, Vec<String>>,
     pub credentials: Patterns,
     pub too_broad: Patterns,
     pub off_limits: Patterns,

@@ -43,10 +43,18 @@ impl Prepared {
             .map_or_else(std::env::current_exe, std::path::absolute)
             .map_err(Error::Supervise)?;
         let mut view = View::plan(&workspace, &loaded, Some(&binary))?;
-        let notices = [loaded.notices(), std::mem::take(&mut view.notices)].concat();
+        let mut notices = [loaded.notices(), std::mem::take(&mut view.notices)].concat();
         let policy = loaded.policy;
 
         let vault = secrets::gather(&workspace, &policy, &view.writable)?;
+        for profile in policy
+            .profiles
+            .iter()
+            .filter(|profile| !vault.placeholders().any(|(name, _)| profile.has_secret(name)))
+        {
+            let message = format!("the {} profile has no credential", profile.name);
+            notices.extend(profile.without_credentials.as_ref().map(|hint| Event::notice(message, hint)));
+        }
         let needs_trust_bundle = !vault.is_empty() || !view.roots.extra.is_empty();
         if needs_trust_bundle {
             view.add_trust_bundle(&workspace);
@@ -154,14 +162,18 @@ pub(crate) fn explain_start(
         true => vec![program.directory.join(name)],
         false => workspace.host.program_directories().map(|directory| directory.join(name)).collect(),
     };
-    let outside =
-        candidates.iter().find(|path| is_program(path)).and_then(|path| existing(path)).and_then(|found| {
-            let steps = found
-                .links
-                .into_iter()
-                .map(|link| link.path)
-                .filter(|link| link.ends_with(name.file_name().unwrap_or_default()));
-            [found.path].into_iter().chain(steps).find(|step| !view.shows(step))
-        });
+    let on_host = candidates.iter().find(|path| is_program(path)).and_then(|path| existing(path));
+    let is_on_host = on_host.is_some();
+    let outside = on_host.and_then(|found| {
+        let steps = found
+            .links
+            .into_iter()
+            .map(|link| link.path)
+            .filter(|link| link.ends_with(name.file_name().unwrap_or_default()));
+        [found.path].into_iter().chain(steps).find(|step| !view.shows(step))
+    });
+    if is_on_host && outside.is_none() {
+        return Error::NoInterpreter(name.display().to_string());
+    }
     Error::NotFound { program: name.display().to_string(), outside }
 }

@@ -60,12 +60,14 @@ impl Outside<'_> {
         let candidates = match program.strip_prefix("~/") {
             Some(below) => vec![host.home.path.join(below)],
             None if program.contains('/') => vec![self.workspace.project.join(program)],
-            None => search.iter().map(|directory| directory.join(program)).collect(),
+            None => host.program_directories().map(|directory| directory.join(program)).collect(),
         };
-        let found = candidates.into_iter().find(|path| is_program(path) && !self.is_exposed(path));
+        let mut programs = candidates.into_iter().filter(|path: &PathBuf| is_program(path));
+        let found = programs.clone().find(|path| !self.is_exposed(path));
         let found = found.ok_or_else(|| Error::SecretProgram {
             secret: self.secret.to_owned(),
             program: program.to_owned(),
+            exposed: programs.next(),
             origin: Box::new(self.origin.clone()),
         })?;
         if let Some(script) =

@@ -89,12 +89,11 @@ fn bad_flags_are_refused(world: &World) {
 }
 
 fn k5_a_secret_in_the_wrong_place_is_not_repeated(world: &World) {
-    world.write("~/p.toml", format!("[secrets.T]\nvalue = '{KEY}'\n"));
-    for flags in [
-        "--policy ../p.toml".to_owned(),
-        format!("--secret T={KEY}@a.test"),
-        format!("--allow https://me:{KEY}@a.test/"),
-    ] {
+    for start in ["[secrets.T]\nfrom", "[secrets]\nT", "[secrets.T]\nkind", "[secrets.T]\nvalue"] {
+        world.write("~/p.toml", format!("{start} = '{KEY}'\n"));
+        world.run("--policy ../p.toml", "true").refused("p.toml:2:").never_shows(KEY);
+    }
+    for flags in [format!("--secret T={KEY}@a.test"), format!("--allow https://me:{KEY}@a.test/")] {
         world.run(&flags, "true").exits(125).never_shows(KEY);
     }
 }

@@ -114,9 +114,9 @@ fn s4_nothing_from_the_project_runs_outside(world: &World) {
     for subcommand in ["run /bin/true", "doctor", "policy show", "policy check", "run --dry-run true"] {
         with_path("$PWD/bin:bin:.::$HOME/.local/bin", subcommand).ok();
     }
-    with_path("$PWD/bin", "run /bin/true").refused("not installed where no run can write");
+    with_path("$PWD/bin", "run /bin/true").refused("where a run can or once could write");
     with_path("$HOME/.local/bin", "run --write ~/.local/bin /bin/true")
-        .refused("not installed where no run can write");
+        .refused("where a run can or once could write");
     // Nor from another project, where an earlier run could write.
     world
         .shell("mkdir ~/other; cd ~/other; PATH=~/project/bin:$PATH /home/tools/bin/caisson run /bin/true")

@@ -58,7 +58,7 @@ fn a_run_outlives_the_thread_that_started_it_and_not_its_handle(world: &World) {
     assert_eq!(run.wait().unwrap().signal(), Some(libc::SIGTERM));
 
     let run = bash(world, "sleep 4001").spawn().unwrap();
-    assert!(!running("4001").is_empty());
+    eventually("the run is up", || !running("4001").is_empty());
     drop(run);
     eventually("the run is gone", || running("4001").is_empty());
 }

@@ -69,10 +69,8 @@ fn k1_a_bad_certificate_gets_nothing(world: &World) {
     let untrusted = MockHttp::hello(MOCK_HOST, 443, Some(stranger.server(&["api.test"])));
     let misnamed = MockHttp::hello(OTHER_HOST, 443, Some(world.authority.server(&["other.test"])));
     world.dns.set("api.test", &[OTHER_HOST, MOCK_HOST]);
-    for _ in 0..2 {
-        run(world, "", &format!("{SEND} --insecure https://api.test"))
-            .fails()
-            .says("invalid peer certificate");
+    for cause in ["not valid for name", "`extra_roots`"] {
+        run(world, "", &format!("{SEND} --insecure https://api.test")).fails().says(cause);
     }
     assert!(untrusted.seen().is_empty() && misnamed.seen().is_empty());
 
@@ -241,7 +239,7 @@ fn the_claude_profile_is_chosen_by_name_and_skips_absent_credentials(world: &Wor
         "echo \"[$ANTHROPIC_API_KEY][$CLAUDE_CODE_OAUTH_TOKEN]\"; getent hosts api.anthropic.com > /dev/null",
     );
     let claude = |variables: &str| world.shell(&format!("{variables} caisson run ~/.local/bin/claude"));
-    assert_eq!(claude("ANTHROPIC_API_KEY=").ok(), "[][]");
+    assert_eq!(claude("ANTHROPIC_API_KEY=").says("set ANTHROPIC_API_KEY").ok(), "[][]");
     let with_key = claude(&format!("ANTHROPIC_API_KEY={KEY}"));
     assert!(with_key.ok().starts_with("[sk-ant-api03-CaissonPlaceholder") && with_key.ok().ends_with("][]"));
     assert!(

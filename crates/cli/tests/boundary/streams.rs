@@ -72,6 +72,10 @@ fn the_exit_status_is_the_commands(world: &World) {
     assert_eq!(world.shell("caisson run yes | head -1; echo ${PIPESTATUS[0]}").ok(), "y\n141");
     world.write("plain", "");
     world.shell("caisson run ./plain").exits(126).says("cannot execute");
+    world
+        .shell("echo '#!/absent' > plain; chmod +x plain; caisson run ./plain")
+        .exits(127)
+        .says("its interpreter");
     world.shell("caisson run absent").exits(127).says("absent: command not found");
 }
 

@@ -163,7 +163,21 @@ fn denials_wait_until_a_full_screen_program_ends(world: &World) {
     assert!(terminal.expect("after").contains("--allow blocked.test"));
 }
 
+fn lines_typed_ahead_stay_for_the_shell_unless_the_run_reads(world: &World) {
+    let mut terminal = MockTerminal::open(world);
+    terminal.send("caisson run bash -c 'read -r line; echo got-$line'\rfirst\rcaisson run true\recho after-$((6 * 7))\r");
+    terminal.expect("got-first");
+    terminal.expect("after-42");
+    terminal.prompt();
+
+    terminal
+        .enter("caisson run python3 -c 'import select; select.select([0], [], []); print(input().upper())'");
+    terminal.send("polled\r");
+    terminal.expect("POLLED");
+}
+
 as_user_and_root!(
+    lines_typed_ahead_stay_for_the_shell_unless_the_run_reads,
     p4_nothing_inside_can_type_on_the_users_terminal,
     a_full_screen_program_gets_keys_and_sizes,
     ctrl_z_and_fg_work_in_a_full_screen_program,

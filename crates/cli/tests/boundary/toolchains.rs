@@ -30,6 +30,7 @@ fn tools_run_read_only_without_the_credentials_beside_them(world: &World) {
             ".local/share/mise/installs/go/1/bin/go",
             ".local/share/keyrings/login",
         ),
+        ("sdk/go/bin/tool7", "sdk/go/pkg/tool/compile", "sdk/go/.netrc"),
         ("envs/work/bin/tool6", "envs/work/lib/python3/site-packages/a.py", "envs/work/pip.conf"),
     ];
     let mut path = String::new();
@@ -44,12 +45,12 @@ fn tools_run_read_only_without_the_credentials_beside_them(world: &World) {
     }
     world.write("~/.config/mise/config.toml", format!("tools.go = '1'\nenv.TOKEN = '{CANARY}'"));
     let script = format!(
-        "for i in 0 1 2 3 4 5 6; do tool$i; done; grep -c go $MISE_GLOBAL_CONFIG_FILE; {}",
+        "for i in 0 1 2 3 4 5 6 7; do tool$i; done; grep -c go $MISE_GLOBAL_CONFIG_FILE; {}",
         search_for(CANARY)
     );
     let outcome = world.shell(&format!("PATH={path}$PATH caisson run bash -ec '{script}'"));
     assert!(
-        outcome.never_shows("found /home").never_shows("found /.").ok().starts_with("+++++++1\n"),
+        outcome.never_shows("found /home").never_shows("found /.").ok().starts_with("++++++++1\n"),
         "{outcome}"
     );
 }
@@ -123,7 +124,24 @@ fn git_commits_with_the_users_identity_and_none_of_their_helpers(world: &World) 
     assert!(!world.read("~/.gitconfig").contains("rebase"));
 }
 
+fn git_ignores_what_the_user_always_ignores(world: &World) {
+    world.shell("git init -q; touch .env notes.txt").ok();
+    let untracked = || world.run("", "git status --short").stdout;
+    assert_eq!(untracked(), "?? .env\n?? notes.txt\n");
+    world.write("~/.config/git/ignore", ".env");
+    assert_eq!(untracked(), "?? notes.txt\n");
+    world.write("~/.gitignore_global", "notes.txt");
+    world.write("~/.gitconfig", "[core]\nexcludesfile = ~/.gitignore_global");
+    assert_eq!(untracked(), "?? .env\n");
+
+    // Where the user's config is in the project, a run could name any file.
+    world.write("gitconfig", "[core]\nexcludesfile = ~/Documents/diary");
+    world.write("~/.gitconfig", "[include]\npath = ~/project/gitconfig");
+    world.run("", "cat /.caisson/gitignore").fails().never_shows(CANARY);
+}
+
 as_user_and_root!(
+    git_ignores_what_the_user_always_ignores,
     tools_run_read_only_without_the_credentials_beside_them,
     linked_tool_directories_work,
     following_a_link_never_widens_a_grant,

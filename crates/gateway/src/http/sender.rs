@@ -59,7 +59,9 @@ impl Sender {
                 let name = ServerName::try_from(tls::bare_name(&self.destination().host))
                     .map_err(io::Error::other)?;
                 let connector = TlsConnector::from(context.upstream_tls().map_err(io::Error::other)?);
-                Connection::Verified(handshake(connector.connect(name, stream).await?).await?)
+                Connection::Verified(
+                    handshake(connector.connect(name, stream).await.map_err(tls::explain)?).await?,
+                )
             }
         };
         Ok(self.connection.insert(connection))

@@ -23,7 +23,8 @@ pub(super) enum Side {
     Outside { init: Channel, user_namespace: File },
 }
 
-/// Forks a process with the run's identity, in a new user namespace and `others`.
+/// Forks a process with the run's identity, in a new user namespace and `others`. After the fork, a
+/// failure is reported here, before the other side can notice the hang-up and report that.
 pub(super) fn fork(
     process: &SingleThreaded,
     supervisor: &Channel,
@@ -36,7 +37,7 @@ pub(super) fn fork(
     let Forked::Parent(child) = process.fork_sibling(Namespaces::NEWUSER | others).during(step)? else {
         drop(init);
         launcher.receive::<()>().during(Step::Communicate)?;
-        assume(identity)?;
+        assume(identity).unwrap_or_else(|failure| finish(supervisor, Err(failure)));
         return Ok(Side::Inside { launcher });
     };
     supervisor.send(&Report::Forked { pid: child.as_raw_pid() }, &[]).during(Step::Communicate)?;

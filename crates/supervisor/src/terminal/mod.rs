@@ -6,6 +6,7 @@
 //! terminal is made raw until the program is done.
 
 mod output;
+mod type_ahead;
 mod users;
 
 use std::io;
@@ -20,6 +21,7 @@ use rustix::termios::{
 use rustix::termios::{tcgetwinsize, tcsetwinsize};
 
 use self::output::Output;
+use self::type_ahead::TypeAhead;
 pub(crate) use self::users::UsersTerminal;
 
 const LINE_MODE: LocalModes = LocalModes::ICANON.union(LocalModes::ECHO).union(LocalModes::ISIG);
@@ -30,6 +32,7 @@ pub(crate) struct Terminal {
     users: UsersTerminal,
     master: Arc<OwnedFd>,
     input: Vec<u8>,
+    type_ahead: TypeAhead,
     output: Output,
 }
 
@@ -53,7 +56,13 @@ impl Terminal {
             tcsetattr(&*master, OptionalActions::Now, &modes)?;
         }
         rustix::io::ioctl_fionbio(&*master, true)?;
-        let mut terminal = Self { users, master, input: Vec::new(), output: Output::default() };
+        let mut terminal = Self {
+            type_ahead: TypeAhead::new(&master)?,
+            users,
+            master,
+            input: Vec::new(),
+            output: Output::default(),
+        };
         terminal.follow();
         Ok(terminal)
     }
@@ -62,8 +71,8 @@ impl Terminal {
         let flag = |wanted: bool, flag| if wanted { flag } else { PollFlags::empty() };
         let on_master =
             flag(self.output.is_empty(), PollFlags::IN) | flag(!self.input.is_empty(), PollFlags::OUT);
-        let on_users =
-            flag(self.wants_input(), PollFlags::IN) | flag(!self.output.is_empty(), PollFlags::OUT);
+        let is_listening = self.wants_input() && (self.users.is_raw() || !self.type_ahead.is_waiting());
+        let on_users = flag(is_listening, PollFlags::IN) | flag(!self.output.is_empty(), PollFlags::OUT);
         let both = [(self.master.as_fd(), on_master), (self.users.as_fd(), on_users)];
         both.into_iter()
             .filter(|(_, flags)| !flags.is_empty())
@@ -71,9 +80,16 @@ impl Terminal {
             .collect()
     }
 
-    /// The kernel announces no change of modes, so they are looked at this often.
+    /// The kernel announces no change of modes and no waiting reader, so they are looked at this often.
     pub(crate) fn patience(&self) -> Timespec {
-        Timespec { tv_sec: 0, tv_nsec: if self.users.is_raw() { 500_000_000 } else { 25_000_000 } }
+        let milliseconds = if self.users.is_raw() {
+            500
+        } else if self.type_ahead.is_waiting() {
+            2
+        } else {
+            25
+        };
+        Timespec { tv_sec: 0, tv_nsec: milliseconds * 1_000_000 }
     }
 
     /// Moves whatever can move without blocking.
@@ -84,7 +100,8 @@ impl Terminal {
         self.follow();
         self.queue(fresh);
         self.output.write_some(self.users.as_fd());
-        if self.wants_input() {
+        let has_input = self.wants_input() && self.users.has_input();
+        if self.type_ahead.admits(has_input && !self.users.is_raw()) || (has_input && self.users.is_raw()) {
             self.read_input();
         }
         if let Ok(count @ 1..) = write(&*self.master, &self.input) {
@@ -137,7 +154,7 @@ impl Terminal {
 
     fn read_input(&mut self) {
         let mut typed = [0; 4096];
-        let typed = match self.users.read(&mut typed) {
+        let typed = match read(&self.users, &mut typed) {
             Ok(count) => &typed[..count],
             Err(Errno::AGAIN | Errno::INTR) => return,
             Err(_) => return self.users.close_input(),

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use caisson_sys::terminal::device;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags, open};
-use rustix::io::Errno;
+
 use rustix::termios::{
     LocalModes, OptionalActions, OutputModes, Termios, isatty, tcgetattr, tcgetpgrp, tcsetattr,
 };
@@ -85,15 +85,15 @@ impl UsersTerminal {
             && (self.is_raw() || tcgetattr(&self.terminal).is_ok_and(reads_lines))
     }
 
-    /// Never blocks, even where the terminal could not be opened anew.
-    pub(super) fn read(&self, buffer: &mut [u8]) -> Result<usize, Errno> {
+    /// Asked before each read, since a terminal that could not be opened anew would block.
+    pub(super) fn has_input(&mut self) -> bool {
         let mut watched = [PollFd::new(&self.terminal, PollFlags::IN)];
-        poll(&mut watched, Some(&Timespec::default()))?;
-        match watched[0].revents() {
-            PollFlags::IN => rustix::io::read(&self.terminal, buffer),
-            events if events.is_empty() => Err(Errno::AGAIN),
-            _ => Err(Errno::IO),
+        let events = poll(&mut watched, Some(&Timespec::default()))
+            .map_or(PollFlags::empty(), |_| watched[0].revents());
+        if !(events - PollFlags::IN).is_empty() {
+            self.close_input();
         }
+        events == PollFlags::IN
     }
 
     pub(super) fn close_input(&mut self) {

@@ -48,7 +48,7 @@ pub(super) fn add(
             tree.add_file(workspace.host.home.path.join(path), kind, &format!("profile {}", profile.name));
         }
     }
-    let git = git_config(workspace, notices).map(|config| ("GIT_CONFIG_SYSTEM", "gitconfig", config));
+    let git = git_config(workspace, tree, notices).map(|config| ("GIT_CONFIG_SYSTEM", "gitconfig", config));
     let excerpts = workspace
         .known
         .excerpts
@@ -92,7 +92,7 @@ fn system_files(workspace: &Workspace) -> [(&'static str, String); 5] {
 }
 
 /// As the system's config, which leaves `git config --global` free to write in the private home.
-fn git_config(workspace: &Workspace, notices: &mut Vec<Event>) -> Option<String> {
+fn git_config(workspace: &Workspace, tree: &mut Tree, notices: &mut Vec<Event>) -> Option<String> {
     let host = &workspace.host;
     let files = match host.path_variable("GIT_CONFIG_GLOBAL") {
         Some(only) => vec![only.to_owned()],
@@ -101,23 +101,36 @@ fn git_config(workspace: &Workspace, notices: &mut Vec<Event>) -> Option<String>
     let is_users =
         |path: &PathBuf| existing(path).is_some_and(|file| workspace.untrusted_link(&file).is_none());
     let files: Vec<PathBuf> = files.into_iter().filter(is_users).collect();
-    match GitIdentity::read(&files, &host.home.path, &workspace.project) {
-        Ok(identity) => Some(format!("[include]\n\tpath = /etc/gitconfig\n{}", identity.to_config()?)),
-        Err(_) => {
-            let message = "your git config cannot be parsed, so commits inside have no name or address";
-            notices.push(Event::notice(message, "`git config --global --list` shows the line"));
-            None
-        }
-    }
+    let Ok(identity) = GitIdentity::read(&files, &host.home.path, &workspace.project) else {
+        let message = "your git config cannot be parsed, so commits inside have no name or address";
+        notices.push(Event::notice(message, "`git config --global --list` shows the line"));
+        return None;
+    };
+    // Without it, `git add -A` would stage what the user keeps out of every repository, such as .env.
+    let ignore_file = identity.ignore_file.clone().unwrap_or_else(|| host.config_home().join("git/ignore"));
+    // A config that a run can edit must not choose a file to copy in.
+    let is_chosen_by_user = identity.ignore_file.is_none()
+        || identity.sources.iter().all(|source| {
+            existing(source).is_some_and(|source| {
+                !workspace.was_ever_writable(&source.path) && workspace.untrusted_link(&source).is_none()
+            })
+        });
+    let ignored =
+        read_users_file(workspace, &ignore_file).filter(|_| is_chosen_by_user && ignore_file.is_absolute());
+    let ignored = ignored.map(|patterns| {
+        format!("[core]\n\texcludesFile = {}\n", add_file(tree, "gitignore", patterns).display())
+    });
+    let sections: String = identity.to_config().into_iter().chain(ignored).collect();
+    (!sections.is_empty()).then(|| format!("[include]\n\tpath = /etc/gitconfig\n{sections}"))
+}
+
+fn read_users_file(workspace: &Workspace, path: &Path) -> Option<Vec<u8>> {
+    read_file(&existing(path).filter(|file| workspace.untrusted_link(file).is_none())?, MAX_POLICY_BYTES).ok()
 }
 
 fn excerpt(workspace: &Workspace, excerpt: &Excerpt) -> Option<String> {
-    let file = excerpt
-        .from
-        .expand(&workspace.host)
-        .find_map(|path| existing(&path))
-        .filter(|file| workspace.untrusted_link(file).is_none())?;
-    let mut config: toml::Table = toml::from_slice(&read_file(&file, MAX_POLICY_BYTES).ok()?).ok()?;
+    let bytes = excerpt.from.expand(&workspace.host).find_map(|path| read_users_file(workspace, &path))?;
+    let mut config: toml::Table = toml::from_slice(&bytes).ok()?;
     config.retain(|table, _| table == excerpt.table);
     Some(config.to_string())
 }

@@ -59,7 +59,12 @@ fn on_search_path(workspace: &Workspace) -> Vec<PathBuf> {
         let home =
             |prefix: &&Path| *prefix == workspace.host.home.path || *prefix == workspace.host.home_variable;
         if let Some(prefix) = directory.parent().filter(|prefix| !in_system && !home(prefix)) {
-            found.extend(known.beside_programs.iter().map(|name| prefix.join(name)));
+            let more = known
+                .beside_programs_if
+                .iter()
+                .filter(|(marker, _)| prefix.join(marker).exists())
+                .flat_map(|(_, more)| more);
+            found.extend(known.beside_programs.iter().chain(more).map(|name| prefix.join(name)));
         }
         found.push(directory);
     }
