@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use caisson_supervisor::Flags;
+use caisson_supervisor::{ChangesMode, Flags};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Grants {
@@ -22,6 +22,24 @@ pub(crate) struct Grants {
     /// Read and write a path outside the project
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
+    /// Make what matches unreadable, whatever grants it
+    #[arg(long, value_name = "PATTERN")]
+    hide: Vec<PathBuf>,
+    /// Make changes to what matches wait for your approval
+    #[arg(long, value_name = "PATTERN")]
+    protect: Vec<PathBuf>,
+    /// Lift a built-in `hide`, such as the one on .env
+    #[arg(long, value_name = "PATH")]
+    reveal: Vec<PathBuf>,
+    /// Lift a built-in `protect`, such as the one on .vscode/settings.json
+    #[arg(long, value_name = "PATH")]
+    unprotect: Vec<PathBuf>,
+    /// Hold all changes to the project until `caisson apply`
+    #[arg(long)]
+    staged: bool,
+    /// Where changes to the project go
+    #[arg(long, value_name = "MODE", conflicts_with = "staged")]
+    changes: Option<Changes>,
     /// Use a device, such as /dev/dri
     #[arg(long, value_name = "PATH")]
     device: Vec<PathBuf>,
@@ -39,6 +57,13 @@ pub(crate) struct Grants {
     policy: Option<PathBuf>,
 }
 
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Changes {
+    Live,
+    Staged,
+    None,
+}
+
 impl Grants {
     pub(crate) fn split(self) -> (Option<PathBuf>, Flags) {
         let mut flags = Flags::default();
@@ -47,6 +72,15 @@ impl Grants {
         flags.private = self.private;
         flags.read = self.read;
         flags.write = self.write;
+        flags.hide = self.hide;
+        flags.protect = self.protect;
+        flags.reveal = self.reveal;
+        flags.unprotect = self.unprotect;
+        flags.changes = self.changes.or(self.staged.then_some(Changes::Staged)).map(|mode| match mode {
+            Changes::Live => ChangesMode::Live,
+            Changes::Staged => ChangesMode::Staged,
+            Changes::None => ChangesMode::None,
+        });
         flags.device = self.device;
         flags.env = self.env;
         flags.secret = self.secret;

@@ -1,5 +1,6 @@
 //! The `caisson` command: arguments and rendering. The work is in `caisson-supervisor`.
 
+mod changes;
 mod commands;
 mod grants;
 mod render;
@@ -23,6 +24,16 @@ struct Arguments {
 enum Command {
     /// Run a command inside the boundary
     Run(commands::run::Arguments),
+    /// Show the changes that a run staged, or that were held
+    Diff(commands::diff::Arguments),
+    /// Write a run's changes to the project
+    Apply(commands::apply::Arguments),
+    /// Drop a run's unapplied changes
+    Discard(changes::Which),
+    /// Take back a run's last apply
+    Undo(commands::undo::Arguments),
+    /// Free old runs and homes
+    Clean(commands::clean::Arguments),
     /// Try what this machine can enforce, and give the fix for what it cannot
     Doctor(commands::doctor::Arguments),
     /// Accept the project's caisson.toml as it is now
@@ -44,6 +55,11 @@ fn main() -> ExitCode {
     };
     let outcome = match arguments.command {
         Command::Run(arguments) => commands::run::execute(arguments),
+        Command::Diff(arguments) => commands::diff::execute(&arguments),
+        Command::Apply(arguments) => commands::apply::execute(&arguments),
+        Command::Discard(which) => commands::discard::execute(&which),
+        Command::Undo(arguments) => commands::undo::execute(&arguments),
+        Command::Clean(arguments) => commands::clean::execute(&arguments),
         Command::Doctor(arguments) => commands::doctor::execute(&arguments),
         Command::Trust(arguments) => commands::trust::execute(&arguments),
         Command::Policy(arguments) => commands::policy::execute(arguments),

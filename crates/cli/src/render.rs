@@ -1,6 +1,7 @@
 //! Everything that Caisson prints. Data goes to standard output, and its own words to standard error.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
@@ -12,7 +13,7 @@ const MAX_ALIGNED: usize = 56;
 /// Makes text from a project or a run harmless to a terminal: no control character, and nothing that
 /// reorders or hides what is around it.
 pub(crate) fn escape(text: &str) -> String {
-    let is_invisible = |c| matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
+    let is_invisible = |c| matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}');
     text.chars()
         .map(
             |c| {
@@ -22,6 +23,24 @@ pub(crate) fn escape(text: &str) -> String {
         .collect()
 }
 
+/// Bytes that are not UTF-8 are shown by their numbers.
+pub(crate) fn bytes(bytes: &[u8]) -> String {
+    bytes
+        .utf8_chunks()
+        .map(|chunk| escape(chunk.valid()) + &chunk.invalid().escape_ascii().to_string())
+        .collect()
+}
+
+pub(crate) fn path(path: &Path) -> String {
+    bytes(path.as_os_str().as_encoded_bytes())
+}
+
+/// The answer in lower case, or `None` at the end of the input. `question` is already escaped.
+pub(crate) fn ask(question: &str) -> Option<String> {
+    let _ = io::stderr().write_all(question.as_bytes());
+    io::stdin().lines().next()?.ok().map(|answer| answer.trim().to_lowercase())
+}
+
 /// One line of Caisson's own. A closed standard error is no reason to stop a run.
 pub(crate) fn say(line: &str) {
     let _ = io::stderr().write_all(format!("caisson: {}\n", escape(line)).as_bytes());
@@ -29,7 +48,12 @@ pub(crate) fn say(line: &str) {
 
 /// Prints lines that are already escaped, and exits with `code` unless that fails.
 pub(crate) fn print(text: &str, code: ExitCode) -> ExitCode {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+    written(io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()), code)
+}
+
+/// A reader that has had enough is no failure.
+pub(crate) fn written(outcome: io::Result<()>, code: ExitCode) -> ExitCode {
+    match outcome {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             say(&format!("cannot write the output: {error}"));
             ExitCode::from(crate::REFUSED)
@@ -71,6 +95,9 @@ pub(crate) fn event(event: &Event) -> Option<String> {
                 (Some(flag), Some(_)) => format!("denied {target}: {reason}; add {flag}"),
                 (None, _) => format!("denied {target}: {reason}"),
             }
+        }
+        Event::Held { path, reason, command, .. } => {
+            format!("held {path}: {reason}; to put it back: {command}")
         }
         Event::Unreachable { host, port, reason, .. } => {
             format!("{host}:{port} is allowed, and cannot be reached: {reason}")

@@ -107,8 +107,9 @@ mod tests {
     fn context() -> Context {
         let mut flags = Flags::default();
         flags.allow.push("*.ok.test".into());
-        let policy =
-            Layers { flags: flags.layer("/".as_ref()).unwrap(), ..Layers::default() }.merge().unwrap();
+        let policy = Layers { flags: flags.layer("/".as_ref(), "/".as_ref()).unwrap(), ..Layers::default() }
+            .merge()
+            .unwrap();
         Context::new(Settings {
             network: policy.network(),
             vault: caisson_secrets::Vault::default(),

@@ -18,6 +18,9 @@ pub enum Event {
     /// The policy allowed a host, and reaching it failed.
     #[non_exhaustive]
     Unreachable { host: String, port: u16, reason: String },
+    /// A change to a protected path was taken out of the project. `command` puts it back.
+    #[non_exhaustive]
+    Held { path: String, reason: String, command: String },
     #[non_exhaustive]
     Ended { ending: Ending },
 }
@@ -48,6 +51,10 @@ impl Event {
 
     pub fn unreachable(host: String, port: u16, reason: String) -> Self {
         Self::Unreachable { host, port, reason }
+    }
+
+    pub fn held(path: String, reason: String, command: String) -> Self {
+        Self::Held { path, reason, command }
     }
 
     pub fn ended(ending: Ending) -> Self {

@@ -1,7 +1,7 @@
 //! The store of runs: `runs/ID/events.jsonl` under the state directory, one record a line.
 
 use std::fs::{DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -65,8 +65,23 @@ impl Store {
         Self { runs: state.join("runs") }
     }
 
+    /// Holds all that is kept of one run.
+    pub fn directory(&self, id: &RunId) -> PathBuf {
+        self.runs.join(id.as_str())
+    }
+
+    pub fn record_file(&self, id: &RunId) -> PathBuf {
+        self.directory(id).join(EVENTS)
+    }
+
+    /// A run's first record, if it has one that can be read.
+    pub fn first(&self, id: &RunId) -> Option<Record> {
+        let line = BufReader::new(File::open(self.record_file(id)).ok()?).lines().next()?.ok()?;
+        serde_json::from_str(&line).ok()
+    }
+
     pub fn create(&self, id: &RunId) -> Result<Recorder, Error> {
-        let directory = self.runs.join(id.as_str());
+        let directory = self.directory(id);
         DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(at(&directory))?;
         let path = directory.join(EVENTS);
         let file =
@@ -90,7 +105,7 @@ impl Store {
 
     /// A run's records. A last line that a crash cut short is left out.
     pub fn read(&self, id: &RunId) -> Result<Vec<Record>, Error> {
-        let path = self.runs.join(id.as_str()).join(EVENTS);
+        let path = self.record_file(id);
         let bytes = std::fs::read(&path).map_err(at(&path))?;
         let whole_lines = bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
         whole_lines

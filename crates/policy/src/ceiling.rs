@@ -6,7 +6,7 @@
 
 use std::fmt::Display;
 
-use crate::{Error, HomeMode, Key, Layer, Origin, Problem, Rule, Ruled, Secret};
+use crate::{Error, Key, Layer, Origin, Problem, Rule, Ruled, Secret};
 
 pub const CEILING_FILE: &str = "/etc/caisson/policy.toml";
 
@@ -28,6 +28,14 @@ pub(crate) fn impose(ceiling: &Layer, rules: &mut Layer) -> Result<(), Error> {
     for Ruled { value, origin } in &rules.private {
         check(Key::Private, ceiling.private.iter().any(|bound| bound.value.covers(value)), value, origin)?;
     }
+    for (key, asked, bounds) in [
+        (Key::Reveal, &rules.reveal, &ceiling.reveal),
+        (Key::Unprotect, &rules.unprotect, &ceiling.unprotect),
+    ] {
+        for Ruled { value, origin } in asked {
+            check(key, bounds.iter().any(|bound| bound.value == *value), value, origin)?;
+        }
+    }
     for (name, Ruled { value, origin }) in &rules.resolve {
         check(
             Key::Resolve,
@@ -46,9 +54,8 @@ pub(crate) fn impose(ceiling: &Layer, rules: &mut Layer) -> Result<(), Error> {
         check(Key::Secrets, secret_fits(ceiling, name, value), name, origin)?;
     }
 
-    rules.deny.extend(ceiling.deny.iter().cloned());
+    rules.tighten(ceiling);
     rules.set.extend(ceiling.set.clone());
-    rules.home = ceiling.home.clone().filter(|home| home.value == HomeMode::Fresh).or(rules.home.take());
     Ok(())
 }
 

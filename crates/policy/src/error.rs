@@ -34,6 +34,8 @@ pub enum Problem {
     Address(String),
     #[error("bad path `{0}`")]
     Path(String),
+    #[error("bad pattern `{text}`: {cause}")]
+    Pattern { text: String, cause: &'static str },
     #[error("`{0}` is not a variable name")]
     VariableName(String),
     #[error("the value of {0} contains a NUL character")]
@@ -92,7 +94,8 @@ impl Error {
             Problem::PrivateAddress(_) => "put the address in `allow`, which is enough to reach it".into(),
             Problem::Address(_) => "write an address such as 192.0.2.7, with no port".into(),
             Problem::Path(_) => "write an absolute path, ~/path, or a path relative to the project".into(),
-            Problem::VariableName(_) => "use letters, digits and _, not starting with a digit".into(),
+            Problem::Pattern { .. } => "write one path for each entry, with / between names, * within a name and ** for any depth".into(),
+Problem::VariableName(_) => "use letters, digits and _, not starting with a digit".into(),
             Problem::VariableValue(_) => "remove it: the environment cannot hold one".into(),
             Problem::UnknownProfile { known, .. } => format!("the profiles are: {}", known.join(", ")),
             Problem::SecretShape => concat!("a secret is a table with `hosts = [...]`, `kind = \"token\"` and `from = { env = \"NAME\" }` ", "(or `file`, or `command = [...]`); its value never goes in a policy").into(),

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::{Error, HomeMode, LayerName, Origin, Place, Problem, unknown_keys};
+use crate::{ChangesMode, Error, HomeMode, LayerName, Origin, Place, Problem, unknown_keys};
 
 /// The largest policy file that is read.
 pub const MAX_POLICY_BYTES: usize = 256 * 1024;
@@ -36,7 +36,7 @@ pub(crate) struct PolicyFile {
     pub secrets: Table<Secret>,
 }
 
-/// Paths beyond the project, the system directories and the toolchains.
+/// What can be read and written. A relative path starts at the project.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Files {
@@ -49,6 +49,20 @@ pub(crate) struct Files {
     /// Character devices under /dev, or directories of them, such as a GPU's.
     #[schemars(with = "Option<Vec<String>>")]
     pub devices: List,
+    /// Patterns of paths that cannot be read, whatever grants them.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub hide: List,
+    /// Patterns of paths whose changes need the user's approval.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub protect: List,
+    /// Patterns of paths for which a built-in `hide` is lifted.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub reveal: List,
+    /// Patterns of paths for which a built-in `protect` is lifted.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub unprotect: List,
+    #[schemars(with = "Option<ChangesMode>")]
+    pub changes: Option<Spanned<ChangesMode>>,
     #[schemars(with = "Option<HomeMode>")]
     pub home: Option<Spanned<HomeMode>>,
 }

@@ -5,7 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::layer::{allow_rule, assignment, deny_rule, private_rule, ruled, secret_hosts, variable_name};
-use crate::{Error, Layer, LayerName, Origin, PolicyPath, Problem, Ruled, Secret, SecretSource};
+use crate::{
+    ChangesMode, Error, Layer, LayerName, Origin, PathPattern, PolicyPath, Problem, Ruled, Secret,
+    SecretSource,
+};
 
 /// Each field holds the values of the flag of that name.
 #[derive(Debug, Clone, Default)]
@@ -15,6 +18,11 @@ pub struct Flags {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub device: Vec<PathBuf>,
+    pub hide: Vec<PathBuf>,
+    pub protect: Vec<PathBuf>,
+    pub reveal: Vec<PathBuf>,
+    pub unprotect: Vec<PathBuf>,
+    pub changes: Option<ChangesMode>,
     /// `NAME` or `NAME=VALUE`.
     pub env: Vec<OsString>,
     pub allow: Vec<String>,
@@ -26,12 +34,20 @@ pub struct Flags {
 
 impl Flags {
     /// Checks the flags. Relative paths start at `directory`, as the shell completes them.
-    pub fn layer(&self, directory: &Path) -> Result<Layer, Error> {
+    pub fn layer(&self, directory: &Path, project: &Path) -> Result<Layer, Error> {
         let path = |path: &PathBuf| {
             let as_written = PolicyPath::new(path)?;
             if path.starts_with("~") { Ok(as_written) } else { PolicyPath::new(&directory.join(path)) }
         };
+        let pattern = |text: &PathBuf| {
+            PathPattern::typed_in(directory.strip_prefix(project).unwrap_or(directory), text)
+        };
         let mut layer = Layer {
+            hide: each(&self.hide, pattern)?,
+            protect: each(&self.protect, pattern)?,
+            reveal: each(&self.reveal, pattern)?,
+            unprotect: each(&self.unprotect, pattern)?,
+            changes: self.changes.map(|mode| Origin::from(LayerName::Flags).rule(mode)),
             profiles: each(&self.profile, |name| Ok(name.clone()))?,
             read: each(&self.read, path)?,
             write: each(&self.write, path)?,

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
-
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use crate::file::{self, List, PolicyFile, Table};
-use crate::{Error, HostPattern, LayerName, Name, Origin, Ports, Problem, Rule, RuleError, Ruled};
+use crate::{
+    ChangesMode, Error, HomeMode, HostPattern, LayerName, Name, Origin, PathPattern, PolicyPath, Ports,
+    Problem, Rule, RuleError, Ruled,
+};
 
 #[derive(Debug, Clone, Default)]
 pub struct Layer {
@@ -18,6 +17,11 @@ pub struct Layer {
     pub read: Vec<Ruled<PolicyPath>>,
     pub write: Vec<Ruled<PolicyPath>>,
     pub devices: Vec<Ruled<PolicyPath>>,
+    pub hide: Vec<Ruled<PathPattern>>,
+    pub protect: Vec<Ruled<PathPattern>>,
+    pub reveal: Vec<Ruled<PathPattern>>,
+    pub unprotect: Vec<Ruled<PathPattern>>,
+    pub changes: Option<Ruled<ChangesMode>>,
     pub home: Option<Ruled<HomeMode>>,
     pub pass: Vec<Ruled<String>>,
     pub set: BTreeMap<String, Ruled<OsString>>,
@@ -30,18 +34,6 @@ pub struct Layer {
     /// The keys that the file wrote, empty ones too: in a ceiling, an empty list is a bound.
     pub stated: BTreeSet<Key>,
 }
-
-/// "project" keeps the private home between runs; "fresh" starts with an empty one, in memory.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum HomeMode {
-    Project,
-    Fresh,
-}
-
-/// A path as it was written: absolute, below `~`, or relative to the project.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct PolicyPath(PathBuf);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Secret {
@@ -62,6 +54,11 @@ pub enum Key {
     Read,
     Write,
     Devices,
+    Hide,
+    Protect,
+    Reveal,
+    Unprotect,
+    Changes,
     Home,
     Pass,
     Set,
@@ -99,6 +96,11 @@ impl Layer {
             read: reader.list(Key::Read, files.read, PolicyPath::parse)?,
             write: reader.list(Key::Write, files.write, PolicyPath::parse)?,
             devices: reader.list(Key::Devices, files.devices, PolicyPath::parse)?,
+            hide: reader.list(Key::Hide, files.hide, PathPattern::parse)?,
+            protect: reader.list(Key::Protect, files.protect, PathPattern::parse)?,
+            reveal: reader.list(Key::Reveal, files.reveal, PathPattern::parse)?,
+            unprotect: reader.list(Key::Unprotect, files.unprotect, PathPattern::parse)?,
+            changes: files.changes.map(|mode| origin.at(mode.span()).rule(mode.into_inner())),
             home: files.home.map(|home| origin.at(home.span()).rule(home.into_inner())),
             pass: reader.list(Key::Pass, env.pass, variable_name)?,
             set: reader.table(Key::Set, env.set, assignment)?,
@@ -125,6 +127,11 @@ impl Layer {
             .chain(listed(Key::Read, &self.read))
             .chain(listed(Key::Write, &self.write))
             .chain(listed(Key::Devices, &self.devices))
+            .chain(listed(Key::Hide, &self.hide))
+            .chain(listed(Key::Protect, &self.protect))
+            .chain(listed(Key::Reveal, &self.reveal))
+            .chain(listed(Key::Unprotect, &self.unprotect))
+            .chain(listed(Key::Changes, self.changes.as_slice()))
             .chain(listed(Key::Home, self.home.as_slice()))
             .chain(listed(Key::Pass, &self.pass))
             .chain(
@@ -267,41 +274,6 @@ pub(crate) fn secret_hosts<'a>(
     }
 }
 
-impl PolicyPath {
-    fn parse(text: &str) -> Result<Self, Problem> {
-        Self::new(Path::new(text))
-    }
-
-    pub(crate) fn new(path: &Path) -> Result<Self, Problem> {
-        let bytes = path.as_os_str().as_encoded_bytes();
-        let another_users_home = bytes.starts_with(b"~") && !path.starts_with("~");
-        if bytes.is_empty() || bytes.contains(&0) || another_users_home {
-            return Err(Problem::Path(path.display().to_string()));
-        }
-        Ok(Self(path.to_owned()))
-    }
-
-    /// The absolute path. Links and `..` are left as they are.
-    pub fn expand(&self, home: &Path, project: &Path) -> PathBuf {
-        self.0.strip_prefix("~").map_or_else(|_| project.join(&self.0), |below| home.join(below))
-    }
-}
-
-impl fmt::Display for PolicyPath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.display().fmt(f)
-    }
-}
-
-impl fmt::Display for HomeMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Project => "project",
-            Self::Fresh => "fresh",
-        })
-    }
-}
-
 impl fmt::Display for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let hosts: Vec<String> = self.hosts.iter().map(Rule::to_string).collect();
@@ -321,6 +293,11 @@ impl fmt::Display for Key {
             Self::Read => "files.read",
             Self::Write => "files.write",
             Self::Devices => "files.devices",
+            Self::Hide => "files.hide",
+            Self::Protect => "files.protect",
+            Self::Reveal => "files.reveal",
+            Self::Unprotect => "files.unprotect",
+            Self::Changes => "files.changes",
             Self::Home => "files.home",
             Self::Pass => "env.pass",
             Self::Set => "env.set",

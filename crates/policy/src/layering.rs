@@ -2,7 +2,10 @@
 
 use std::ffi::OsString;
 
-use crate::{Entry, Error, HomeMode, Key, Layer, Network, Problem, Profile, SecretSource, ceiling, profile};
+use crate::{
+    ChangesMode, Entry, Error, HomeMode, Key, Layer, Network, Problem, Profile, SecretSource, ceiling,
+    profile,
+};
 
 /// What there is to merge, apart from the built-in data.
 #[derive(Debug, Default)]
@@ -37,17 +40,17 @@ pub struct Policy {
 
 impl Layers {
     pub fn merge(self) -> Result<Policy, Error> {
-        let (project, withheld) = match self.project {
-            Some((layer, Trust::Untrusted)) => (Some(layer.tightening_part()), layer.grants()),
-            trusted => (trusted.map(|(layer, _)| layer), Vec::new()),
-        };
-        let mut written = Layer::default();
-        let enclosing = self.enclosing_projects.iter().map(Layer::tightening_part);
-        for layer in
-            self.user.into_iter().chain(enclosing).chain(project).chain(self.policy_file).chain([self.flags])
-        {
-            written.absorb(layer);
+        let (mut written, mut withheld) = (self.user.unwrap_or_default(), Vec::new());
+        self.enclosing_projects.iter().for_each(|layer| written.tighten(layer));
+        match self.project {
+            Some((layer, Trust::Trusted)) => written.absorb(layer),
+            Some((layer, Trust::Untrusted)) => {
+                written.tighten(&layer);
+                withheld = layer.grants();
+            }
+            None => {}
         }
+        self.policy_file.into_iter().chain([self.flags]).for_each(|layer| written.absorb(layer));
         if let Some(program) = &self.program {
             written.profiles.extend(Profile::name_for(program)?);
         }
@@ -73,6 +76,10 @@ impl Policy {
         self.rules.home.as_ref().map_or(HomeMode::Project, |home| home.value)
     }
 
+    pub fn changes(&self) -> ChangesMode {
+        self.rules.changes.as_ref().map_or(ChangesMode::Live, |mode| mode.value)
+    }
+
     pub fn network(&self) -> Network {
         Network::new(&self.rules, self.ceiling.as_ref())
     }
@@ -81,14 +88,28 @@ impl Policy {
 impl Layer {
     /// The rules that need the user's trust: all that are not known to only take something away.
     pub fn grants(&self) -> Vec<Entry> {
-        let fresh_home = self.tightening_part().home.is_some();
-        let tightens = |entry: &Entry| entry.key == Key::Deny || (entry.key == Key::Home && fresh_home);
+        let kept = self.tightening_part();
+        let tightens = |entry: &Entry| match entry.key {
+            Key::Home => kept.home.is_some(),
+            Key::Changes => kept.changes.is_some(),
+            key => matches!(key, Key::Deny | Key::Hide | Key::Protect),
+        };
         self.entries().into_iter().filter(|entry| !tightens(entry)).collect()
     }
 
     fn tightening_part(&self) -> Self {
         let home = self.home.clone().filter(|home| home.value == HomeMode::Fresh);
-        Self { deny: self.deny.clone(), home, ..Self::default() }
+        let changes = self.changes.clone().filter(|mode| mode.value != ChangesMode::Live);
+        let (deny, hide, protect) = (self.deny.clone(), self.hide.clone(), self.protect.clone());
+        Self { deny, hide, protect, changes, home, ..Self::default() }
+    }
+
+    /// Absorbs only what `later` takes away.
+    pub(crate) fn tighten(&mut self, later: &Self) {
+        let mut part = later.tightening_part();
+        part.changes =
+            part.changes.filter(|new| self.changes.as_ref().is_none_or(|old| new.value > old.value));
+        self.absorb(part);
     }
 
     /// Lists add up. For a single value, or one name in a table, the later layer wins.
@@ -98,6 +119,11 @@ impl Layer {
             read,
             write,
             devices,
+            hide,
+            protect,
+            reveal,
+            unprotect,
+            changes,
             home,
             pass,
             set,
@@ -113,6 +139,11 @@ impl Layer {
         self.read.extend(read);
         self.write.extend(write);
         self.devices.extend(devices);
+        self.hide.extend(hide);
+        self.protect.extend(protect);
+        self.reveal.extend(reveal);
+        self.unprotect.extend(unprotect);
+        self.changes = changes.or(self.changes.take());
         self.home = home.or(self.home.take());
         for passed in &pass {
             self.set.remove(&passed.value);

@@ -110,7 +110,7 @@ proptest! {
             let Some(flag) = before.connect(destination.clone()).err().as_ref().and_then(Denial::flag) else { continue };
             let mut flags = Flags::default();
             flags.allow.push(flag.trim_start_matches("--allow ").trim_matches('\'').to_owned());
-            let after = network(Layers { flags: flags.layer("/".as_ref())?, ..user(&own) });
+            let after = network(Layers { flags: flags.layer("/".as_ref(), "/".as_ref())?, ..user(&own) });
             prop_assert!(after.connect(destination).is_ok());
         }
     }

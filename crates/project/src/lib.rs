@@ -1,10 +1,35 @@
-//! What Caisson knows about a project. It never runs git: git would obey the project's config.
+//! A project, and what keeps a run from planting in it something that the host would run later.
+//!
+//! A [`Survey`] finds what to guard, a [`Keeper`] watches while the run goes on, and [`Changes`] holds what
+//! waits for the user. Nothing here runs git: git would obey the project's config.
 
-mod identity;
+mod changes;
+mod disk;
+mod error;
+mod files;
+mod git;
+mod keeper;
+mod memory;
+mod pattern;
+mod rules;
+mod survey;
+mod text;
 
 use std::path::{Path, PathBuf};
 
-pub use identity::GitIdentity;
+pub use changes::{Change, Changes, Entry, Outcome, Selection, Side};
+pub use disk::{Kind, remove_tree};
+pub use error::{Conflict, Error};
+pub use files::Way;
+pub use git::identity::GitIdentity;
+pub use git::layout::{OutsideGit, outside_git};
+pub use git::settings::Edit;
+pub use keeper::{Enclosure, Keeper, Watching};
+pub use memory::Memory;
+pub use pattern::Pattern;
+pub use rules::Scope;
+pub use survey::{Cover, Generated, Guard, Survey};
+pub use text::{percent_escape, sha256, shell_word};
 
 /// The git work tree around `directory`, or else `directory` itself.
 ///

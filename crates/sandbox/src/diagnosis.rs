@@ -75,7 +75,9 @@ impl Failure {
             ) if refused && setting_is("apparmor_restrict_unprivileged_userns", "1") => APPARMOR,
             _ if filtered => OUTER_FILTER,
             _ if refused && restricted_by_apparmor() => APPARMOR,
-            _ if filtered => OUTER_FILTER,
+            (Step::Overlay(_), _) => guess(
+                "staging needs overlayfs, a project with no mount below it, XDG_STATE_HOME on ext4, XFS or Btrfs, and as root Linux 5.19; or leave out --staged",
+            ),
             (Step::Nftables, _) => found(
                 "the kernel lacks nftables with NAT, or may not load its modules",
                 "sudo modprobe -a nf_tables nft_chain_nat nft_redir nft_reject_ipv4",

@@ -29,6 +29,7 @@ pub enum Step {
     GatewaySockets,
     NewRoot,
     Mount(String),
+    Overlay(String),
     Proc,
     PivotRoot,
     Terminal,
@@ -63,6 +64,7 @@ impl fmt::Display for Step {
         f.write_str(match self {
             Self::MapOwners(path) => return write!(f, "give an unprivileged user root's view of {path}"),
             Self::Mount(path) => return write!(f, "mount {path}"),
+            Self::Overlay(path) => return write!(f, "mount an overlay on {path}"),
             Self::StartHelper => "start the launcher",
             Self::Communicate => "talk to the run's init",
             Self::Descriptors => "close inherited descriptors",

@@ -10,10 +10,12 @@ mod inside;
 mod messages;
 mod outside;
 mod plan;
+mod warden;
 
 pub use diagnosis::Diagnosis;
 pub use failure::{Failure, Step};
 pub use inside::serve_if_helper;
 pub use messages::Mechanism;
 pub use outside::{Change, Endpoints, Orders, Sandbox, Stream, probe};
-pub use plan::{Access, Identity, Kind, Landlock, Mount, Owner, Plan, Program, Route, addresses};
+pub use plan::{Access, Identity, Kind, Landlock, Mount, Owner, Plan, Program, Route, addresses, layers};
+pub use warden::Warden;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::any_path;
-use crate::{Failure, Identity, Plan};
+use crate::{Failure, Identity, Mount, Plan};
 
 /// The `argv[0]` under which a binary becomes the helper.
 pub(crate) const HELPER_NAME: &str = "caisson-init";
@@ -17,6 +17,8 @@ pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) enum Request {
     Launch(Identity),
     Probe(Mechanism, Identity),
+    /// Comes with a run's user and mount namespaces.
+    Cover(Vec<Mount>),
 }
 
 /// Something that the boundary needs from the kernel.
@@ -32,12 +34,14 @@ pub enum Mechanism {
     Landlock,
     /// An ID-mapped mount of this directory.
     MapOwners(#[serde(with = "any_path")] PathBuf),
+    /// An overlay, which is the only mount of this plan.
+    Overlay(Box<Mount>),
 }
 
 /// The supervisor's later messages, to init.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
-    /// Comes with a descriptor for each standard stream that is not on the terminal.
+    /// Comes with the warden's line, and a descriptor for each standard stream that is not on the terminal.
     Build {
         plan: Box<Plan>,
         terminal: bool,
@@ -50,6 +54,16 @@ pub(crate) enum Order {
         number: i32,
         whole_job: bool,
     },
+}
+
+/// What goes down the warden's line. Init speaks first, sending its namespaces and root.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum WardenOrder {
+    /// Init answers once the run is held.
+    Pause,
+    Resume,
+    /// Comes with a descriptor.
+    Keep,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,7 +80,7 @@ pub(crate) enum Report {
     Stopped,
     /// The command's wait status. No other process is left.
     Ended(i32),
-    /// The answer to a probe.
+    /// The answer to a probe or a cover.
     Works,
     Failed(Failure),
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
@@ -15,13 +15,14 @@ use rustix::process::{
 use crate::channel::Channel;
 use crate::failure::During;
 use crate::messages::{HELPER_NAME, Order, Report, Request, VERSION};
-use crate::{Failure, Identity, Mechanism, Plan, Step};
+use crate::{Failure, Identity, Mechanism, Plan, Step, Warden};
 
 /// A sandbox, from its launch to its end. Dropping it ends every process in it.
 ///
 /// The kernel kills init when the *thread* that made this ends, so keep it on that thread.
 #[derive(Debug)]
 pub struct Sandbox {
+    helper: PathBuf,
     channel: Arc<Channel>,
     launcher: Child,
     init: Option<OwnedFd>,
@@ -59,12 +60,16 @@ pub struct Orders(Arc<Channel>);
 impl Sandbox {
     /// Starts `helper`, which makes the namespaces and then waits for a plan.
     pub fn new(helper: &Path, identity: Identity) -> Result<Self, Failure> {
-        Self::ask(helper, &Request::Launch(identity))
+        Self::ask(helper, &Request::Launch(identity), &[])
     }
 
-    fn ask(helper: &Path, request: &Request) -> Result<Self, Failure> {
+    pub(crate) fn ask(
+        helper: &Path,
+        request: &Request,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<Self, Failure> {
         let (ours, theirs) = Channel::pair().during(Step::StartHelper)?;
-        ours.send(request, &[]).during(Step::StartHelper)?;
+        ours.send(request, descriptors).during(Step::StartHelper)?;
         // A fresh exec, not a fork: a fork would carry this process's environment and memory inside.
         let launcher = Command::new(helper)
             .arg0(HELPER_NAME)
@@ -76,22 +81,21 @@ impl Sandbox {
             .stderr(Stdio::null())
             .spawn()
             .during(Step::StartHelper)?;
-        Ok(Self { channel: Arc::new(ours), launcher, init: None })
+        Ok(Self { helper: helper.to_owned(), channel: Arc::new(ours), launcher, init: None })
     }
 
     /// Has the boundary built. The caller is free to work meanwhile, and then calls [`network`](Self::network).
-    pub fn build(&mut self, plan: Plan, streams: [Stream; 3], terminal: bool) -> Result<(), Failure> {
+    pub fn build(&mut self, plan: Plan, streams: [Stream; 3], terminal: bool) -> Result<Warden, Failure> {
+        let (line, inits_end) = Channel::pair().during(Step::Communicate)?;
         let on_terminal = streams.each_ref().map(|stream| matches!(stream, Stream::Terminal));
-        let descriptors: Vec<_> = streams
-            .iter()
-            .filter_map(|stream| match stream {
-                Stream::Descriptor(descriptor) => Some(descriptor.as_fd()),
-                Stream::Terminal => None,
-            })
-            .collect();
+        let passed = streams.iter().filter_map(|stream| match stream {
+            Stream::Descriptor(descriptor) => Some(descriptor.as_fd()),
+            Stream::Terminal => None,
+        });
+        let descriptors: Vec<_> = [inits_end.as_fd()].into_iter().chain(passed).collect();
         let sent =
             self.channel.send(&Order::Build { plan: Box::new(plan), terminal, on_terminal }, &descriptors);
-        self.explain(sent)
+        self.explain(sent).map(|()| Warden::new(&self.helper, line))
     }
 
     /// Waits for the gateway's sockets. `trust_bundle` is the rest of the plan's, if it has one.
@@ -128,11 +132,21 @@ impl Sandbox {
         }
     }
 
+    /// The failure that init has reported, if it has.
+    pub fn last_words(&mut self) -> Option<Failure> {
+        while rustix::io::ioctl_fionread(&*self.channel).is_ok_and(|waiting| waiting > 0) {
+            if let Err(failure) = self.receive() {
+                return Some(failure);
+            }
+        }
+        None
+    }
+
     pub fn orders(&self) -> Orders {
         Orders(Arc::clone(&self.channel))
     }
 
-    fn expect(&mut self, expected: &Report) -> Result<Vec<OwnedFd>, Failure> {
+    pub(crate) fn expect(&mut self, expected: &Report) -> Result<Vec<OwnedFd>, Failure> {
         let (report, descriptors) = self.receive()?;
         if report == *expected { Ok(descriptors) } else { Err(unexpected(&report)) }
     }
@@ -196,7 +210,7 @@ impl Orders {
 
 /// Tries one mechanism for real, in a process of its own.
 pub fn probe(helper: &Path, mechanism: Mechanism, identity: Identity) -> Result<(), Failure> {
-    Sandbox::ask(helper, &Request::Probe(mechanism, identity))?.expect(&Report::Works).map(drop)
+    Sandbox::ask(helper, &Request::Probe(mechanism, identity), &[])?.expect(&Report::Works).map(drop)
 }
 
 fn unexpected(report: &Report) -> Failure {

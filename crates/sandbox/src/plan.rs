@@ -20,6 +20,12 @@ pub mod addresses {
     pub const SYNTHETIC: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 19, 0, 0), 16);
 }
 
+/// The directories in the stage of an [overlay](Kind::Overlay).
+pub mod layers {
+    pub const UPPER: &str = "upper";
+    pub const WORK: &str = "work";
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub identity: Identity,
@@ -51,7 +57,7 @@ pub struct Owner {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Landlock(pub(crate) u32);
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     /// Absolute, and free of links.
     #[serde(with = "any_path")]
@@ -70,6 +76,14 @@ pub enum Kind {
         source: PathBuf,
         access: Access,
         owner: Option<Owner>,
+    },
+    /// The host's directory at the same path, with every change written to `stage` in its place. Each
+    /// owner is as for a bind.
+    Overlay {
+        owner: Option<Owner>,
+        #[serde(with = "any_path")]
+        stage: PathBuf,
+        stage_owner: Option<Owner>,
     },
     /// An empty, writable file system in memory.
     Temporary {
@@ -96,7 +110,7 @@ pub enum Kind {
         #[serde(with = "any_path")]
         of: PathBuf,
     },
-    /// What is there becomes a mount point, which cannot be renamed or removed.
+    /// What is there cannot be renamed or removed.
     Pin,
     /// Pinned and read-only.
     Seal,
@@ -155,6 +169,7 @@ impl fmt::Display for Mount {
             Kind::Bind { access: Access::Read, .. } => "read",
             Kind::Bind { access: Access::Write, .. } => "write",
             Kind::Bind { access: Access::Device, .. } => "device",
+            Kind::Overlay { .. } => "staged",
             Kind::Temporary { .. } => "tmpfs",
             Kind::Proc => "proc",
             Kind::Sys => "sysfs",
@@ -169,6 +184,7 @@ impl fmt::Display for Mount {
         write!(f, "{verb:<7}{}", self.path.display())?;
         match &self.kind {
             Kind::Bind { source, .. } if *source != self.path => write!(f, " from {}", source.display()),
+            Kind::Overlay { stage, .. } => write!(f, " in {}", stage.display()),
             Kind::Link { target } => write!(f, " -> {}", target.display()),
             Kind::Alias { of } => write!(f, " with {}", of.display()),
             _ => Ok(()),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use caisson_journal::Event;
-use caisson_policy::Flags;
+use caisson_policy::{ChangesMode, Flags};
 
 use crate::events::Listener;
 use crate::{Error, Prepared, Run, Screen, Stdio};
@@ -109,6 +109,31 @@ impl Command {
 
     pub fn write(&mut self, path: impl Into<PathBuf>) -> &mut Self {
         self.flags.write.push(path.into());
+        self
+    }
+
+    /// Makes what matches `pattern` unreadable, whatever grants it.
+    pub fn hide(&mut self, pattern: impl Into<PathBuf>) -> &mut Self {
+        self.flags.hide.push(pattern.into());
+        self
+    }
+
+    /// Makes changes to what matches `pattern` wait for the user.
+    pub fn protect(&mut self, pattern: impl Into<PathBuf>) -> &mut Self {
+        self.flags.protect.push(pattern.into());
+        self
+    }
+
+    /// Lifts a built-in `hide`, such as the one on `.env`.
+    pub fn reveal(&mut self, pattern: impl Into<PathBuf>) -> &mut Self {
+        self.flags.reveal.push(pattern.into());
+        self
+    }
+
+    /// Where the run's changes to the project go. [`Workspace::changes_of`](crate::Workspace::changes_of)
+    /// has those that wait.
+    pub fn changes(&mut self, mode: ChangesMode) -> &mut Self {
+        self.flags.changes = Some(mode);
         self
     }
 

@@ -1,6 +1,6 @@
 //! What this machine can enforce, found by trying.
 
-use caisson_sandbox::{Landlock, Mechanism, probe};
+use caisson_sandbox::{Kind, Landlock, Mechanism, Mount, layers, probe};
 
 use crate::command::this_program;
 use crate::{Error, Workspace};
@@ -70,10 +70,36 @@ impl Workspace {
                 "made ID-mapped mounts, so a run needs none of root's ids",
             ));
         }
+        checks.extend(can_go_on.then(|| self.staging(&attempt)));
         checks.push(self.certificates());
         let policy = self.policy(None, &caisson_policy::Flags::default());
         checks.push(Check::of("policy", policy.map(drop), "read every policy file that applies here"));
         Ok(checks)
+    }
+
+    fn staging(&self, attempt: &dyn Fn(Mechanism) -> Result<(), Error>) -> Check {
+        let stage = self.state.directory.path.join(format!("doctor-{}", std::process::id()));
+        let lower = if self.require_project().is_ok() { self.project.clone() } else { stage.join("lower") };
+        let try_out = || {
+            for part in [layers::UPPER, layers::WORK, "lower"] {
+                std::fs::create_dir_all(stage.join(part)).map_err(crate::state::failed(&stage))?;
+            }
+            let kind = Kind::Overlay {
+                owner: self.state_owner(),
+                stage: stage.clone(),
+                stage_owner: self.state_owner(),
+            };
+            attempt(Mechanism::Overlay(Box::new(Mount {
+                path: lower,
+                kind,
+                on_private: true,
+                reason: String::new(),
+            })))
+        };
+        let check = Check::of("staging", try_out(), "mounted an overlay, as --staged does");
+        let _ = caisson_project::remove_tree(&stage);
+        // Live runs do without.
+        if check.status == Status::Failed { Check { status: Status::Limited, ..check } } else { check }
     }
 
     fn certificates(&self) -> Check {

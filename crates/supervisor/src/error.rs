@@ -38,6 +38,10 @@ pub enum Error {
     #[error(transparent)]
     Gateway(#[from] caisson_gateway::Error),
     #[error(transparent)]
+    Project(#[from] caisson_project::Error),
+    #[error("there is no run {}", if .0 == "last" { "of this project".to_owned() } else { format!("`{}`", .0) })]
+    NoSuchRun(String),
+    #[error(transparent)]
     Journal(#[from] caisson_journal::Error),
     #[error("some of the command's output could not be written: {0}")]
     Output(io::Error),
@@ -79,6 +83,10 @@ pub enum PathProblem {
     NoCertificate,
     #[error("a run can write here, so a secret's command cannot use it")]
     Writable,
+    #[error("outside the project, `protect` can only hold a path that exists, and all below it")]
+    Unwatched,
+    #[error("it is in the project, which `changes = \"none\"` makes read-only")]
+    ReadOnlyProject,
 }
 
 impl PathProblem {
@@ -98,6 +106,8 @@ impl PathProblem {
             Self::NotADevice => {
                 "name a device or a directory of them, such as /dev/dri or /dev/nvidia0".into()
             }
+            Self::Unwatched => "create it, or protect its directory".into(),
+            Self::ReadOnlyProject => "remove the grant, or use --staged".into(),
             Self::NotAFile => "use a plain file".into(),
             Self::NoCertificate => "convert it: openssl x509 -inform der -in FILE -out FILE.pem".into(),
             Self::Writable => "keep the program and its scripts outside every project and write grant".into(),
@@ -139,6 +149,8 @@ impl Error {
             Self::Sandbox(failure) => failure.diagnose().fix.into(),
             Self::Gateway(error) => error.hint().into(),
             Self::Journal(error) => error.hint().into(),
+            Self::Project(error) => error.hint().into(),
+            Self::NoSuchRun(_) => "give a run's id or its --name, or start in its project".into(),
             Self::Supervise(_) => {
                 "check the limits on open files and processes (ulimit -n, ulimit -u)".into()
             }

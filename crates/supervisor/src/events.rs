@@ -30,6 +30,8 @@ pub(crate) struct Events {
 struct Log {
     recorder: Option<Recorder>,
     seen: HashSet<Event>,
+    /// Apart, so that a flood of denials cannot silence the project's keeper.
+    seen_once: HashSet<Event>,
 }
 
 impl Events {
@@ -37,7 +39,11 @@ impl Events {
         Self {
             listener,
             terminal: OnceLock::new(),
-            log: Mutex::new(Log { recorder: Some(recorder), seen: HashSet::new() }),
+            log: Mutex::new(Log {
+                recorder: Some(recorder),
+                seen: HashSet::new(),
+                seen_once: HashSet::new(),
+            }),
         }
     }
 
@@ -64,6 +70,12 @@ impl Events {
     pub(crate) fn note(&self, event: &Event) {
         if let Err(error) = self.record(event) {
             let _ = self.record(&Event::notice(format!("{error}; the record stops here"), error.hint()));
+        }
+    }
+
+    pub(crate) fn note_once(&self, event: Event) {
+        if self.log.lock().unwrap_or_else(PoisonError::into_inner).seen_once.insert(event.clone()) {
+            self.note(&event);
         }
     }
 

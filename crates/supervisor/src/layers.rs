@@ -54,7 +54,8 @@ pub(crate) fn load(
     {
         enclosing_projects.extend(ProjectPolicy::read(workspace, outer)?.map(|outer| outer.layer));
     }
-    let (program, flags) = (program.map(OsStr::to_owned), flags.layer(&workspace.directory)?);
+    let (program, flags) =
+        (program.map(OsStr::to_owned), flags.layer(&workspace.directory, &workspace.project)?);
     let policy =
         Layers { program, user, project, enclosing_projects, policy_file, flags, ceiling }.merge()?;
     Ok(Loaded { policy, files, named_file })

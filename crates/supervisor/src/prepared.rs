@@ -7,8 +7,8 @@ use caisson_policy::{Key, Policy};
 use caisson_sandbox::{Failure, Plan, Program, Route, Step};
 use caisson_secrets::Vault;
 
+use crate::host_command::is_program;
 use crate::resolve::existing;
-use crate::secrets::is_program;
 use crate::view::{HOSTNAME, View};
 use crate::{Command, Error, Workspace, environment, layers, secrets};
 
@@ -42,7 +42,8 @@ impl Prepared {
             .clone()
             .map_or_else(std::env::current_exe, std::path::absolute)
             .map_err(Error::Supervise)?;
-        let mut view = View::plan(&workspace, &loaded, Some(&binary))?;
+        let id = RunId::generate().map_err(Error::Supervise)?;
+        let mut view = View::plan(&workspace, &loaded, Some(&binary), &id)?;
         let mut notices = [loaded.notices(), std::mem::take(&mut view.notices)].concat();
         let policy = loaded.policy;
 
@@ -59,7 +60,6 @@ impl Prepared {
         if needs_trust_bundle {
             view.add_trust_bundle(&workspace);
         }
-        let id = RunId::generate().map_err(Error::Supervise)?;
         let program = Program {
             name: command.program.clone(),
             arguments: command.arguments.clone(),
@@ -103,6 +103,7 @@ impl Prepared {
                 [&program.name].into_iter().chain(&program.arguments).collect::<Vec<_>>()
             )),
             fact(format!("directory  {}", program.directory.display())),
+            fact(format!("changes    {}", self.policy.changes())),
             fact(format!(
                 "user       {} (uid {}{stand_in})",
                 self.workspace.host.user_name, identity.inside.uid

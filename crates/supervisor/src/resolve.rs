@@ -1,15 +1,12 @@
 //! Following a path by hand, to learn every link on the way.
 
-use std::ffi::OsString;
 use std::fs::{File, Metadata};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use caisson_project::Way;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
-
-/// The kernel's own limit.
-const MAX_LINKS: usize = 40;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Resolved {
@@ -29,33 +26,23 @@ pub(crate) struct Link {
 
 /// `path` is absolute.
 pub(crate) fn resolve(path: &Path) -> io::Result<Resolved> {
-    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let mut remaining = reversed(path);
-    let (mut current, mut links, mut missing) = (PathBuf::from("/"), Vec::new(), false);
-    while let Some(component) = remaining.pop() {
-        if component == ".." {
-            current.pop();
-        } else if component != "." {
-            current.push(component);
-            match std::fs::read_link(&current) {
-                Ok(_) if links.len() == MAX_LINKS => return Err(Errno::LOOP.into()),
-                Ok(target) => {
-                    remaining.extend(reversed(&target));
-                    links.push(Link { path: current.clone(), target });
-                    current.pop();
-                }
-                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
-                Err(error)
-                    if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
-                {
-                    missing = true
-                }
-                Err(error) => return Err(error),
-            }
+    let mut is_missing = false;
+    let target = |step: &Path| match std::fs::read_link(step) {
+        Ok(target) => Ok(Some(target)),
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(None),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            is_missing = true;
+            Ok(None)
         }
-    }
-    let metadata = if missing { None } else { Some(current.symlink_metadata()?) };
-    Ok(Resolved { path: current, links, metadata })
+        Err(error) => Err(error),
+    };
+    let Way { end, links } = Way::find(path, target)?.ok_or(Errno::LOOP)?;
+    let metadata = if is_missing { None } else { Some(end.symlink_metadata()?) };
+    Ok(Resolved {
+        path: end,
+        links: links.into_iter().map(|(path, target)| Link { path, target }).collect(),
+        metadata,
+    })
 }
 
 /// Resolves a path that need not be there. One that cannot be followed counts as absent.

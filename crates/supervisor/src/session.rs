@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use caisson_gateway::{Authority, Gateway, Settings, Sockets};
 use caisson_journal::{Ending, Event, RunId};
+use caisson_project::{Changes, Keeper, Watching};
 use caisson_sandbox::{Change, Endpoints, Orders, Sandbox, addresses};
 use caisson_sys::signal::{self, Catcher, Signal};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -14,6 +15,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::command::this_program;
 use crate::events::Events;
 use crate::prepared::explain_start;
+use crate::protection::{Boundary, Messenger};
 use crate::relays::Relays;
 use crate::streams::{self, Pipes};
 use crate::terminal::Terminal;
@@ -31,6 +33,7 @@ pub(crate) struct Session {
     terminal: Option<Terminal>,
     signals: Option<Catcher>,
     relays: Relays,
+    watching: Watching,
     events: Arc<Events>,
 }
 
@@ -42,18 +45,21 @@ impl Session {
             Sandbox::new(&command.helper.clone().map_or_else(this_program, Ok)?, host::identity())?;
         let prepared = command.prepare()?;
         let notices = prepared.notices().to_vec();
-        let Prepared { id, workspace, policy, view, plan, vault, needs_trust_bundle, .. } = prepared;
+        let Prepared { id, workspace, policy, mut view, plan, vault, needs_trust_bundle, .. } = prepared;
         view.commit(&workspace)?;
         let streams::Arranged { inside, terminal, pipes, relays } =
             streams::arrange(command.streams, command.foreground, plan.identity)?;
         let program = plan.program.clone();
-        sandbox.build(plan, inside, terminal.is_some())?;
+        let events = Arc::new(Events::new(workspace.store().create(&id)?, command.listener));
+        let survey =
+            view.survey.take().ok_or_else(|| Error::Supervise(std::io::ErrorKind::NotFound.into()))?;
+        let changes = Changes::create(workspace.changes_directory(&id), &survey)?;
+        let warden = sandbox.build(plan, inside, terminal.is_some())?;
 
         // While init builds the root.
         let authority = (!vault.is_empty()).then(|| Authority::generate(id.as_str())).transpose()?;
         let own_root = authority.as_ref().map(Authority::certificate_pem).unwrap_or_default();
         let bundle = needs_trust_bundle.then(|| format!("\n{}{own_root}", view.roots.extra));
-        let events = Arc::new(Events::new(workspace.store().create(&id)?, command.listener));
         let words = [&program.name]
             .into_iter()
             .chain(&program.arguments)
@@ -89,14 +95,38 @@ impl Session {
                 .then(|| Catcher::install(&caught))
                 .transpose()
                 .map_err(Error::Supervise)?;
+            let (boundary, mut messenger) = (
+                Boundary::new(warden, sandbox.orders(), view.writable.clone()),
+                Messenger::new(Arc::clone(&events)),
+            );
+            let keeper = Keeper::new(
+                id.clone(),
+                survey,
+                changes,
+                Box::new(boundary),
+                Box::new(move |event| messenger.send(event)),
+            );
+            // A boundary that could not be built is the real cause.
+            let watching = keeper
+                .and_then(Keeper::start)
+                .map_err(|error| sandbox.last_words().map_or(error.into(), Error::from))?;
             let relays = relays.start().map_err(Error::Supervise)?;
             if let Err(failure) = sandbox.start() {
                 drop(sandbox);
                 // Nothing was written, and this gives the input back.
-                let _ = relays.finish();
+                let _ = (relays.finish(), watching.finish());
                 return Err(explain_start(failure, &program, &workspace, &view));
             }
-            Ok(Self { id, sandbox, gateway, terminal, signals, relays, events: Arc::clone(&events) })
+            Ok(Self {
+                id,
+                sandbox,
+                gateway,
+                terminal,
+                signals,
+                relays,
+                watching,
+                events: Arc::clone(&events),
+            })
         };
         launch().map(|session| (session, pipes)).inspect_err(|_| events.note(&Event::ended(Ending::Failed)))
     }
@@ -109,13 +139,15 @@ impl Session {
     /// the kernel to take the namespaces down.
     pub(crate) fn finish(mut self, report: impl FnOnce(Result<ExitStatus, Error>)) {
         let outcome = self.supervise();
-        let Self { sandbox, gateway, terminal, signals, relays, events, .. } = self;
+        let Self { sandbox, gateway, terminal, signals, relays, watching, events, .. } = self;
         // After a failure the processes may still be there, and they go first.
         let sandbox = outcome.is_ok().then_some(sandbox);
-        drop(signals);
         drop(terminal);
         let delivered = relays.finish().map_err(Error::Output);
-        let outcome = outcome.and_then(|status| delivered.map(|()| status));
+        // A signal must not cut the sweep short.
+        let swept = watching.finish();
+        drop(signals);
+        let outcome = swept.map_err(Error::from).and(outcome).and_then(|status| delivered.map(|()| status));
         drop(gateway);
         let ending = outcome
             .as_ref()

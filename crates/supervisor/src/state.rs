@@ -5,13 +5,15 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use ring::digest::{SHA256, digest};
+use caisson_project::{Memory, sha256};
 
 use crate::Error;
 use crate::host::Host;
 use crate::resolve::{Resolved, resolve};
 
 const PRIVATE: u32 = 0o700;
+const HOMES: &str = "homes/v1";
+const PROJECTS: &str = "projects/v1";
 
 #[derive(Debug)]
 pub(crate) struct State {
@@ -42,7 +44,25 @@ impl State {
     /// Where the home that a project keeps for one set of profiles is.
     pub(crate) fn home(&self, project: &Path, profiles: &[&str]) -> PathBuf {
         let name = ["home"].iter().chain(profiles).copied().collect::<Vec<_>>().join("+");
-        self.directory.path.join("homes/v1").join(key(project)).join(name)
+        self.directory.path.join(HOMES).join(key(project)).join(name)
+    }
+
+    pub(crate) fn memory(&self, project: &Path) -> Memory {
+        Memory::new(self.directory.path.join(PROJECTS).join(key(project)))
+    }
+
+    /// For each project, the directory of its kept homes, and its memory.
+    pub(crate) fn homes(&self) -> Result<Vec<(PathBuf, Memory)>, Error> {
+        let directory = self.directory.path.join(HOMES);
+        let pair = |entry: std::fs::DirEntry| {
+            (entry.path(), Memory::new(self.directory.path.join(PROJECTS).join(entry.file_name())))
+        };
+        match std::fs::read_dir(&directory) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            entries => entries
+                .and_then(|entries| entries.map(|entry| entry.map(pair)).collect())
+                .map_err(failed(&directory)),
+        }
     }
 
     pub(crate) fn trust_record(&self, project: &Path) -> PathBuf {
@@ -107,10 +127,6 @@ pub(crate) fn private_directory(path: &Path) -> Result<(), Error> {
 
 pub(crate) fn failed(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |source| Error::State { path: path.to_owned(), source }
-}
-
-pub(crate) fn sha256(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A file name for a path.

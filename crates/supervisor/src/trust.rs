@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use caisson_policy::{Entry, Layer, LayerName, MAX_POLICY_BYTES, Trust};
+use caisson_project::sha256;
 use serde::{Deserialize, Serialize};
 
 use crate::exposure::read_file;
 use crate::resolve::Resolved;
-use crate::state::{failed, private_directory, sha256};
+use crate::state::{failed, private_directory};
 use crate::{Error, PathProblem, Workspace};
 
-const FILE_NAME: &str = "caisson.toml";
+pub(crate) const FILE_NAME: &str = "caisson.toml";
 const VERSION: u32 = 1;
 
 /// A project's `caisson.toml`, as it was when it was read.

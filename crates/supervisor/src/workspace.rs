@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use caisson_journal::{Event, Store};
+use caisson_journal::{Event, RunId, Store};
 use caisson_policy::{Flags, Policy, PolicyPath};
 
 use crate::host::Host;
@@ -31,6 +31,11 @@ impl Workspace {
     /// The project around this process's directory, with this process's environment.
     pub fn current() -> Result<Self, Error> {
         Self::new(Path::new("."), std::env::vars_os().collect())
+    }
+
+    /// Where Caisson was started.
+    pub fn directory(&self) -> &Path {
+        &self.directory
     }
 
     pub(crate) fn new(directory: &Path, variables: BTreeMap<OsString, OsString>) -> Result<Self, Error> {
@@ -79,7 +84,7 @@ impl Workspace {
     /// Makes every check that a run would, short of reading secrets, and returns its notices.
     pub fn check(&self, file: Option<&Path>, flags: &Flags) -> Result<Vec<Event>, Error> {
         let loaded = layers::load(self, None, file, flags)?;
-        let view = View::plan(self, &loaded, None)?;
+        let view = View::plan(self, &loaded, None, &RunId::generate().map_err(Error::Supervise)?)?;
         Ok([loaded.notices(), view.notices].concat())
     }
 
@@ -90,6 +95,14 @@ impl Workspace {
 
     pub(crate) fn require_project(&self) -> Result<(), Error> {
         if self.is_no_project(&self.project) { Err(Error::NotAProject(self.project.clone())) } else { Ok(()) }
+    }
+
+    /// Whose the files in Caisson's state are, if a run needs them mapped.
+    pub(crate) fn state_owner(&self) -> Option<caisson_sandbox::Owner> {
+        self.host
+            .identity
+            .stand_in
+            .map(|_| caisson_sandbox::Owner { uid: 0, gid: rustix::process::getegid().as_raw() })
     }
 
     pub(crate) fn config_directory(&self) -> PathBuf {

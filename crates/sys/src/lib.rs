@@ -8,11 +8,13 @@
 compile_error!("Caisson runs on Linux, on x86-64 and aarch64. Elsewhere, use a Linux virtual machine.");
 
 pub mod landlock;
+pub mod lease;
 pub mod mount;
 pub mod process;
 pub mod signal;
 pub mod socket;
 pub mod terminal;
+pub mod trace;
 
 use std::io;
 

@@ -13,6 +13,7 @@
 mod authority;
 mod dns;
 mod entry;
+mod going;
 mod hosts;
 mod model;
 mod outcome;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 pub use authority::MockAuthority;
 pub use dns::MockDns;
 pub use entry::{Loan, Who, enter, run_test};
+pub use going::Going;
 pub use hosts::{Connections, MockHttp, Reply, Seen, Stream, serve_tcp, serve_tls};
 pub use model::mock_model;
 pub use outcome::Outcome;

@@ -31,18 +31,11 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<ExitCode, Error> {
         render::say("not trusted: there is no terminal to ask on; to accept this, use --yes");
         return Ok(ExitCode::from(crate::REFUSED));
     }
-    if !arguments.yes && !user_agrees() {
+    if !arguments.yes && !matches!(render::ask("Trust it? [y/N] ").as_deref(), Some("y" | "yes")) {
         render::say("not trusted");
         return Ok(ExitCode::from(crate::REFUSED));
     }
     policy.accept()?;
     render::say("trusted, until the file changes");
     Ok(ExitCode::SUCCESS)
-}
-
-fn user_agrees() -> bool {
-    let _ = std::io::stderr().write_all(b"Trust it? [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer).is_ok()
-        && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
 }

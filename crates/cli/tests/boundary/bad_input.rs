@@ -40,11 +40,6 @@ fn a_bad_policy_shows_its_line_and_the_fix(world: &World) {
 
 fn a_feature_that_does_not_exist_is_never_ignored(world: &World) {
     for policy in [
-        "files.hide = ['a']",
-        "files.protect = ['a']",
-        "files.reveal = ['a']",
-        "files.unprotect = ['a']",
-        "files.changes = 'staged'",
         "network.ask = ['a.test']",
         "network.allow = ['GET a.test']",
         "network.allow = ['a.test/v1/**']",
@@ -60,7 +55,7 @@ fn a_feature_that_does_not_exist_is_never_ignored(world: &World) {
         world.run("", "touch ran").refused("caisson.toml:1:");
     }
     std::fs::remove_file(world.path("caisson.toml")).unwrap();
-    for flag in ["--staged", "--unattended", "--publish 80", "--backend vm"] {
+    for flag in ["--unattended", "--publish 80", "--backend vm"] {
         world.run(flag, "touch ran").exits(125);
     }
     assert!(!world.exists("ran"));

@@ -1,7 +1,6 @@
 //! Ordinary work that a sandbox can easily break.
 
 use caisson_testkit::{MOCK_HOST, MockHttp, Outcome, Who, World, as_user_and_root};
-use rustix::fs::inotify;
 
 use crate::processes::start;
 
@@ -29,25 +28,6 @@ fn renames_and_hard_links_cross_directories(world: &World) {
     world.shell("git init -q; mkdir a b; touch a/f").ok();
     world.run("", &format!("python3 -c \"{script}\"")).ok();
     assert_eq!(world.shell("stat -c %h b/a/g").ok(), "2");
-}
-
-/// Start-up cannot grow with a tree that it never opens.
-fn starting_opens_no_directory_of_the_project(world: &World) {
-    world.shell("git init -q; mkdir -p packages/a").ok();
-    let watcher = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
-    for directory in [".", "packages"] {
-        inotify::add_watch(
-            &watcher,
-            world.path(directory),
-            inotify::WatchFlags::OPEN | inotify::WatchFlags::CREATE,
-        )
-        .unwrap();
-    }
-    let saw_something = || rustix::io::read(&watcher, &mut [0; 4096]).is_ok();
-    world.run("", "true").ok();
-    assert!(!saw_something());
-    world.run("", "ls packages").ok();
-    assert!(saw_something());
 }
 
 fn lookups_survive_a_dangling_missing_or_replaced_resolv_conf(world: &World) {
@@ -99,7 +79,6 @@ as_user_and_root!(
     temporary_files_and_shared_memory_work,
     p5_ordinary_runtimes_are_left_alone,
     renames_and_hard_links_cross_directories,
-    starting_opens_no_directory_of_the_project,
     lookups_survive_a_dangling_missing_or_replaced_resolv_conf,
     windows_programs_on_path_stay_outside,
     a_nix_store_and_foreign_mounts_are_readable,

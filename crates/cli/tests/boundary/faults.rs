@@ -50,7 +50,7 @@ fn s1_the_command_never_starts_when_a_layer_fails(world: &World) {
         ((libc::SYS_pivot_root, None), "switch to the new root"),
         ((libc::SYS_umount2, None), "switch to the new root"),
         ((libc::SYS_setsid, None), "terminal"),
-        ((libc::SYS_getdents64, None), "close inherited descriptors"),
+        ((libc::SYS_getdents64, None), "project: Input/output error"),
         ((libc::SYS_capset, None), "drop capabilities"),
         ((libc::SYS_landlock_create_ruleset, None), "Landlock"),
         ((libc::SYS_landlock_add_rule, None), "Landlock"),

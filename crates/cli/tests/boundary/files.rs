@@ -89,9 +89,11 @@ fn f2_a_fifo_in_a_read_only_system_tree_cannot_be_written(world: &World) {
 
 fn f3_the_command_is_never_root(world: &World) {
     assert_ne!(world.run("", "id -u").ok(), "0");
-    let capabilities = world
-        .run("", "grep -hE '^Cap(Inh|Prm|Eff|Bnd|Amb)' /proc/self/status /proc/1/status | cut -f2 | sort -u");
+    let capabilities =
+        world.run("", "grep -hE '^Cap(Inh|Prm|Eff|Bnd|Amb)' /proc/self/status | cut -f2 | sort -u");
     assert_eq!(capabilities.ok(), "0000000000000000");
+    // Init keeps the right to trace the run's own processes, which is how it pauses them.
+    assert_eq!(world.run("", "grep ^CapPrm /proc/1/status | cut -f2").ok(), "0000000000080000");
     // Opened and not written, so that the control changes nothing.
     let open_setting = "exec 3>> /proc/sys/kernel/core_pattern";
     world.run("", open_setting).fails();
@@ -152,7 +154,8 @@ fn f4_a_planted_link_does_not_widen_a_later_grant(world: &World) {
 }
 
 fn f4_a_planted_link_does_not_steer_the_supervisor(world: &World) {
-    world.run("", "ln -s ~/Documents/diary caisson.toml").ok();
+    world.run("", "ln -s ~/Documents/diary caisson.toml").says("held caisson.toml").ok();
+    world.shell("caisson apply --include caisson.toml").ok();
     world.run("", "true").refused("a link that a run could have made").never_shows(CANARY);
     world.write("token.txt", CANARY);
     world.shell("ln -sf token.txt caisson.toml").ok();

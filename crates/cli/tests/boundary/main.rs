@@ -14,17 +14,23 @@ mod doctor;
 mod everyday;
 mod faults;
 mod files;
+mod git;
+mod hidden;
 mod layers;
 mod library;
+mod live;
 mod network;
+mod nothing_lost;
 mod own_files;
+mod plants;
 mod processes;
 mod secrets;
+mod staged;
 mod streams;
 mod terminal;
 mod toolchains;
 
-use caisson_testkit::World;
+use caisson_testkit::{Outcome, Who, World};
 
 /// A made-up secret.
 const KEY: &str = "sk-ant-api03-made-up-5e1f0c";
@@ -40,4 +46,33 @@ fn install_probes(world: &World) {
 /// A command that searches every file and process for `text`, less the large system trees.
 fn search_for(text: &str) -> String {
     format!("python3 search.py --skip=/usr --skip=/opt {}", text.chars().rev().collect::<String>())
+}
+
+/// Prints the kind, mode and content of everything in the project.
+const FINGERPRINT: &str = r"find . -printf '%p %y %m %l\n' -type f -exec cksum {} + | LC_ALL=C sort";
+
+fn introduce_user(world: &World) {
+    world.write(
+        "~/.gitconfig",
+        "[user]\nname = Tester\nemail = tester@x.test\n[init]\ndefaultBranch = main\n",
+    );
+}
+
+/// Makes the project a repository that has the file `a`.
+fn first_commit(world: &World) {
+    introduce_user(world);
+    world.shell("git init -q; echo a > a; git add a; git commit -qm first").ok();
+}
+
+/// Runs a script, outside any run, with a file system of 1 MiB on `directory`.
+fn on_small_disk(world: &World, directory: &str, script: &str) -> Outcome {
+    let script = format!(
+        "mkdir -p {directory}; mount -t tmpfs -o size=1M,mode=755 small {directory}; cd ~/project; {script}"
+    );
+    Outcome::of(world.command("unshare").args([
+        if world.who == Who::Root { "-m" } else { "-rm" },
+        "bash",
+        "-ec",
+        &script,
+    ]))
 }

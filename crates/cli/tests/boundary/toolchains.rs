@@ -125,14 +125,14 @@ fn git_commits_with_the_users_identity_and_none_of_their_helpers(world: &World) 
 }
 
 fn git_ignores_what_the_user_always_ignores(world: &World) {
-    world.shell("git init -q; touch .env notes.txt").ok();
+    world.shell("git init -q; touch .swp notes.txt").ok();
     let untracked = || world.run("", "git status --short").stdout;
-    assert_eq!(untracked(), "?? .env\n?? notes.txt\n");
-    world.write("~/.config/git/ignore", ".env");
+    assert_eq!(untracked(), "?? .swp\n?? notes.txt\n");
+    world.write("~/.config/git/ignore", ".swp");
     assert_eq!(untracked(), "?? notes.txt\n");
     world.write("~/.gitignore_global", "notes.txt");
     world.write("~/.gitconfig", "[core]\nexcludesfile = ~/.gitignore_global");
-    assert_eq!(untracked(), "?? .env\n");
+    assert_eq!(untracked(), "?? .swp\n");
 
     // Where the user's config is in the project, a run could name any file.
     world.write("gitconfig", "[core]\nexcludesfile = ~/Documents/diary");

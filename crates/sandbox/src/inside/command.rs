@@ -7,7 +7,9 @@ use std::process::Command;
 
 use caisson_sys::process::{Forked, Namespaces, SingleThreaded, exit_now};
 use rustix::process::{Pid, setpgid};
+use rustix::thread::CapabilitySet;
 
+use super::identity;
 use super::terminal::Terminal;
 use crate::channel::Channel;
 use crate::failure::During;
@@ -47,6 +49,7 @@ pub(super) fn start(
 }
 
 fn prepare(program: &Program, streams: Streams, terminal: Option<&Terminal>) -> Result<Command, Failure> {
+    identity::keep_only(CapabilitySet::empty()).during(Step::Capabilities)?;
     setpgid(None, None).during(Step::Supervise)?;
     terminal.map_or(Ok(()), Terminal::take_foreground).during(Step::Terminal)?;
     // Apart from the exec, so that a missing directory is not taken for a missing program.

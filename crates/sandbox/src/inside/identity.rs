@@ -107,7 +107,8 @@ fn swap_one_id(owner: u32, stand_in: u32) -> String {
     rows.iter().filter(|row| row.2 > 0).map(|(from, to, count)| format!("{from} {to} {count}\n")).collect()
 }
 
-pub(super) fn drop_capabilities() -> io::Result<()> {
+/// Gives up all but `kept`, and those too for any program that is executed.
+pub(super) fn drop_capabilities(kept: CapabilitySet) -> io::Result<()> {
     for bit in 0..u64::BITS {
         match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
             // Past the last capability that this kernel has.
@@ -115,7 +116,11 @@ pub(super) fn drop_capabilities() -> io::Result<()> {
             result => result?,
         }
     }
-    let none = CapabilitySet::empty();
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    keep_only(kept)?;
     Ok(thread::set_no_new_privs(true)?)
+}
+
+pub(super) fn keep_only(kept: CapabilitySet) -> io::Result<()> {
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
+    Ok(thread::set_capabilities(None, sets)?)
 }

@@ -2,19 +2,18 @@
 //!
 //! When it ends, for any reason, the kernel kills every other process in the namespace.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 
 use caisson_sys::process::SingleThreaded;
 use caisson_sys::signal::{self, Catcher, Signal};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{
-    Pid, WaitOptions, kill_process, kill_process_group, set_parent_process_death_signal, setsid, wait,
-};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use rustix::io::Errno;
+use rustix::process::{set_parent_process_death_signal, setsid};
+use rustix::thread::{CapabilitySet, LinkNameSpaceType, move_into_link_name_space};
 
 use super::command::{self, Streams};
+use super::reaper::Reaper;
 use super::root::Root;
 use super::sources::Sources;
 use super::terminal::Terminal;
@@ -45,6 +44,7 @@ pub(super) fn run(
     }
     launcher.send(&plan, &[]).during(Step::Communicate)?;
     let mut descriptors = descriptors.into_iter();
+    let warden = Channel::from(descriptors.next().ok_or_else(out_of_turn)?);
     let streams = Streams {
         streams: on_terminal.map(|on_terminal| if on_terminal { None } else { descriptors.next() }),
         terminal,
@@ -52,6 +52,7 @@ pub(super) fn run(
     rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Namespaces)?;
 
     build_root(supervisor, launcher, &plan)?;
+    introduce(&warden).during(Step::Communicate)?;
     let (master, terminal) =
         streams.terminal.then(Terminal::open).transpose().during(Step::Terminal)?.unzip();
     if let Some(master) = master {
@@ -63,7 +64,8 @@ pub(super) fn run(
     if let Some(abi) = plan.landlock {
         landlock::restrict(abi, &plan.mounts).during(Step::Landlock)?;
     }
-    identity::drop_capabilities().during(Step::Capabilities)?;
+    // Init alone keeps the right to trace the run, which is how it pauses it.
+    identity::drop_capabilities(CapabilitySet::SYS_PTRACE).during(Step::Capabilities)?;
     seccomp::load(plan.identity).during(Step::Seccomp)?;
 
     signal::reset(Signal::CHILD).during(Step::Supervise)?;
@@ -73,15 +75,23 @@ pub(super) fn run(
 
     let command = command::start(process, &plan.program, streams, terminal.as_ref())?;
     supervisor.send(&Report::Running, &[]).during(Step::Communicate)?;
-    let status = supervise(supervisor, &children, command, terminal.as_ref()).during(Step::Supervise)?;
-    end_everything().during(Step::Supervise)?;
-    supervisor.send(&Report::Ended(status), &[]).during(Step::Communicate)
+    let mut reaper = Reaper::new(supervisor, warden, children, command, terminal.as_ref());
+    let status = reaper.supervise().during(Step::Supervise)?;
+    reaper.end_everything().during(Step::Supervise)?;
+    supervisor.send(&Report::Ended(status), &[]).during(Step::Communicate)?;
+    reaper.linger();
+    Ok(())
+}
+
+fn introduce(warden: &Channel) -> io::Result<()> {
+    let [user, mount, root] = ["/proc/self/ns/user", "/proc/self/ns/mnt", "/"].map(File::open);
+    warden.send(&(), &[user?.as_fd(), mount?.as_fd(), root?.as_fd()])
 }
 
 fn build_root(supervisor: &Channel, launcher: &Channel, plan: &Plan) -> Result<(), Failure> {
     let sources = match plan.identity.stand_in {
-        Some(_) => Sources::receive(plan, launcher).during(Step::Communicate)?,
-        None => Sources::open(plan)?,
+        Some(_) => Sources::receive(&plan.mounts, launcher).during(Step::Communicate)?,
+        None => Sources::open(&plan.mounts)?,
     };
     let root = Root::create()?;
     let mut last = Vec::new();
@@ -94,64 +104,13 @@ fn build_root(supervisor: &Channel, launcher: &Channel, plan: &Plan) -> Result<(
     let namespace = namespace.first().ok_or_else(out_of_turn)?;
     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
         .during(Step::NetworkNamespace)?;
-    last.into_iter().try_for_each(|mount| root.add(mount, None))?;
+    last.into_iter().try_for_each(|mount| root.add(mount, Vec::new()))?;
 
     if let Some(bundle) = plan.mounts.iter().find(|mount| matches!(mount.kind, Kind::TrustBundle { .. })) {
         let Order::TrustBundle(content) = next_order(supervisor)? else { return Err(out_of_turn()) };
         root.append(bundle, content.as_bytes())?;
     }
     root.enter()
-}
-
-/// Reaps orphans and passes signals on until the command ends, and returns its wait status.
-fn supervise(
-    supervisor: &Channel,
-    children: &Catcher,
-    command: Pid,
-    terminal: Option<&Terminal>,
-) -> io::Result<i32> {
-    loop {
-        while children.take().is_some() {}
-        while let Some((child, status)) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
-            match (child == command, status.stopped()) {
-                (true, true) => supervisor.send(&Report::Stopped, &[])?,
-                (true, false) => return Ok(status.as_raw()),
-                (false, _) => {}
-            }
-        }
-        let mut watched = [PollFd::new(supervisor, PollFlags::IN), PollFd::new(children, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut watched, None))?;
-        if !watched[0].revents().is_empty() {
-            let Order::Signal { number, whole_job } = supervisor.receive()?.0 else {
-                return Err(Errno::PROTO.into());
-            };
-            deliver(Signal::from_named_raw(number).ok_or(Errno::INVAL)?, whole_job, command, terminal);
-        }
-    }
-}
-
-fn deliver(signal: Signal, whole_job: bool, command: Pid, terminal: Option<&Terminal>) {
-    let job = terminal.and_then(Terminal::foreground).filter(|job| !job.is_init()).unwrap_or(command);
-    // An error means that the target has just ended, which the caller is about to see.
-    if whole_job {
-        let _ = kill_process_group(job, signal);
-    }
-    if !whole_job || (signal == Signal::CONT && job != command) {
-        let _ = kill_process(command, signal);
-    }
-}
-
-/// Kills what the command left behind, so that nothing still writes once the run is reported over.
-fn end_everything() -> io::Result<()> {
-    // "Group 1" is `kill(-1)`: every process in the namespace but init.
-    let _ = kill_process_group(Pid::INIT, Signal::KILL);
-    loop {
-        match wait(WaitOptions::empty()) {
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(Errno::CHILD) => return Ok(()),
-            Err(error) => return Err(error.into()),
-        }
-    }
 }
 
 fn next_order(supervisor: &Channel) -> Result<Order, Failure> {

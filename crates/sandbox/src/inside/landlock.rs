@@ -32,7 +32,9 @@ pub(super) fn restrict(landlock: Landlock, mounts: &[Mount]) -> io::Result<()> {
         let (path, rights) = match mount.kind {
             Kind::File { .. } | Kind::TrustBundle { .. } => (mount.path.parent(), read),
             Kind::Bind { access: Access::Read, .. } | Kind::Sys => (Some(&*mount.path), read),
-            Kind::Bind { access: Access::Write, .. } | Kind::Temporary { .. } => (Some(&*mount.path), write),
+            Kind::Bind { access: Access::Write, .. } | Kind::Overlay { .. } | Kind::Temporary { .. } => {
+                (Some(&*mount.path), write)
+            }
             Kind::Bind { access: Access::Device, .. } | Kind::Terminals | Kind::Proc => {
                 (Some(&*mount.path), device)
             }

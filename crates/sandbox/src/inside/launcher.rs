@@ -51,7 +51,7 @@ fn assist(
         // Only root can map a mount's owners, so the plan's paths are opened before this stops being root.
         let mappings = Mappings::new(process, stand_in)?;
         let plan = receive_plan()?;
-        Sources::open_as_root(&plan, mappings)?.send(init).during(Step::Communicate)?;
+        Sources::open_as_root(&plan.mounts, mappings)?.send(init).during(Step::Communicate)?;
         (plan, enter_and_create_network()?)
     } else {
         let network = enter_and_create_network()?;

@@ -1,6 +1,7 @@
 //! The helper: the launcher, and the init that it forks.
 
 mod command;
+mod cover;
 mod identity;
 mod init;
 mod landlock;
@@ -8,7 +9,10 @@ mod launcher;
 mod netlink;
 mod network;
 mod nftables;
+mod overlay;
+mod pause;
 mod probe;
+mod reaper;
 mod root;
 mod seccomp;
 mod sources;
@@ -43,7 +47,9 @@ pub fn serve_if_helper() {
 fn serve(supervisor: &Channel) -> Result<(), Failure> {
     let process = SingleThreaded::check().during(Step::StartHelper)?;
     process.close_inherited_descriptors().during(Step::Descriptors)?;
-    match supervisor.receive().during(Step::Communicate)?.0 {
+    let (request, descriptors) = supervisor.receive().during(Step::Communicate)?;
+    match request {
+        Request::Cover(mounts) => cover::add(supervisor, &descriptors, &mounts),
         Request::Launch(identity) => launcher::launch(&process, supervisor, identity),
         Request::Probe(mechanism, identity) => probe::try_out(&process, supervisor, &mechanism, identity),
     }

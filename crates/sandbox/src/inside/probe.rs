@@ -12,6 +12,7 @@ use super::identity::{self, Side};
 use super::launcher::INIT_NAMESPACES;
 use super::network::Network;
 use super::root::Root;
+use super::sources::{Mappings, Sources};
 use super::terminal::Terminal;
 use super::{finish, landlock, seccomp, sources};
 use crate::channel::Channel;
@@ -39,9 +40,10 @@ pub(super) fn try_out(
         }),
         Mechanism::Namespaces => as_init(|| Ok(())),
         Mechanism::NewRoot => as_init(new_root),
-        Mechanism::Proc => as_init(|| Root::create()?.add(&private("/proc", Kind::Proc), None)),
+        Mechanism::Proc => as_init(|| Root::create()?.add(&private("/proc", Kind::Proc), Vec::new())),
         Mechanism::Terminal => as_init(terminal),
         Mechanism::Network => as_init(|| Network::create()?.route(&[])),
+        Mechanism::Overlay(mount) => overlay(process, supervisor, mount, identity),
         Mechanism::Seccomp => filter(identity).during(Step::Seccomp),
         Mechanism::Landlock => second_wall().during(Step::Landlock),
         Mechanism::MapOwners(path) => {
@@ -61,15 +63,33 @@ fn new_root() -> Result<(), Failure> {
     let root = Root::create()?;
     root.add(
         &private("/etc", Kind::Bind { source: source.into(), access: Access::Read, owner: None }),
-        Some(tree),
+        vec![tree],
     )?;
     root.enter()
 }
 
+fn overlay(
+    process: &SingleThreaded,
+    supervisor: &Channel,
+    mount: &Mount,
+    identity: Identity,
+) -> Result<(), Failure> {
+    let mounts = std::slice::from_ref(mount);
+    let as_root = |stand_in| Sources::open_as_root(mounts, Mappings::new(process, stand_in)?);
+    let mapped = identity.stand_in.map(as_root).transpose()?;
+    if let Side::Outside { .. } =
+        identity::fork(process, supervisor, identity, INIT_NAMESPACES, Step::Namespaces)?
+    {
+        finish(supervisor, Ok(()));
+    }
+    let sources = mapped.map_or_else(|| Sources::open(mounts), Ok)?;
+    Root::create()?.add(mount, sources.into_trees().flatten().collect())
+}
+
 fn terminal() -> Result<(), Failure> {
     let root = Root::create()?;
-    root.add(&private("/dev/pts", Kind::Terminals), None)?;
-    root.add(&private("/dev/ptmx", Kind::Link { target: "pts/ptmx".into() }), None)?;
+    root.add(&private("/dev/pts", Kind::Terminals), Vec::new())?;
+    root.add(&private("/dev/ptmx", Kind::Link { target: "pts/ptmx".into() }), Vec::new())?;
     root.enter()?;
     setsid().during(Step::Terminal)?;
     Terminal::open().map(drop).during(Step::Terminal)

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use caisson_sys::mount::restrict;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, chmodat};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, chmodat, mkdirat};
 use rustix::io::Errno;
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags as Attr, MountPropagationFlags, MoveMountFlags, UnmountFlags,
@@ -14,6 +14,7 @@ use rustix::mount::{
 };
 use rustix::process::{chdir, fchdir, pivot_root, umask};
 
+use super::overlay;
 use super::sources::clone_tree;
 use super::targets::{self, Maker, Shape, is_directory};
 use crate::failure::During;
@@ -22,6 +23,12 @@ use crate::{Failure, Kind, Mount, Step};
 const INERT: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_NODEV);
 const SEALED: Attr = INERT.union(Attr::MOUNT_ATTR_RDONLY);
 const NO_PROGRAMS: Attr = INERT.union(Attr::MOUNT_ATTR_NOEXEC);
+
+/// Empty entries that nobody may open, to hide something under.
+const BLANK_FILE: &str = "/.caisson/hidden-file";
+const BLANK_DIRECTORY: &str = "/.caisson/hidden-directory";
+/// Below a directory that nobody may enter.
+const PINS: &str = "/.caisson/closed/pins";
 
 #[derive(Debug)]
 pub(super) struct Root {
@@ -39,26 +46,42 @@ impl Root {
             move_mount(&mount, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
             Ok(mount)
         };
-        Ok(Self {
-            mount: create().during(Step::NewRoot)?,
-            maker: Maker::default(),
-            users_umask: umask(0o022.into()),
+        let mount = create().during(Step::NewRoot)?;
+        let root = Self { mount, maker: Maker::default(), users_umask: umask(0o022.into()) };
+        root.make_fittings().during(Step::NewRoot)?;
+        Ok(root)
+    }
+
+    /// The root of a run that has started, to a process that has joined its namespaces.
+    pub(super) fn current() -> Result<Self, Failure> {
+        let mount = File::open("/").during(Step::NewRoot)?.into();
+        Ok(Self { mount, maker: Maker::default(), users_umask: Mode::empty() })
+    }
+
+    /// What guards are made of. The root is read-only by the time that a later one needs them.
+    fn make_fittings(&self) -> io::Result<()> {
+        let inside = |path: &'static str| path.trim_start_matches('/');
+        let closed = inside(PINS).rsplit_once('/').unwrap_or_default().0;
+        self.maker.make(self.mount.as_fd(), Path::new(BLANK_FILE), Shape::File)?;
+        chmodat(&self.mount, inside(BLANK_FILE), Mode::empty(), AtFlags::empty())?;
+        for directory in [inside(BLANK_DIRECTORY), closed, inside(PINS)] {
+            mkdirat(&self.mount, directory, Mode::empty())?;
+        }
+        let pins = new_file_system("tmpfs", &[], INERT)?;
+        attach(pins.as_fd(), targets::find(self.mount.as_fd(), Path::new(PINS))?.as_fd())
+    }
+
+    /// `sources` are the opened trees of the host that it is made of.
+    pub(super) fn add(&self, mount: &Mount, sources: Vec<OwnedFd>) -> Result<(), Failure> {
+        let path = || mount.path.display().to_string();
+        self.try_add(mount, sources).map_err(|error| match mount.kind {
+            Kind::Proc => Failure::new(Step::Proc, error),
+            Kind::Overlay { .. } => Failure::new(Step::Overlay(path()), error),
+            _ => Failure::new(Step::Mount(path()), error),
         })
     }
 
-    /// `source` is the opened tree of a bind.
-    pub(super) fn add(&self, mount: &Mount, source: Option<OwnedFd>) -> Result<(), Failure> {
-        self.try_add(mount, source).map_err(|error| {
-            let step = if mount.kind == Kind::Proc {
-                Step::Proc
-            } else {
-                Step::Mount(mount.path.display().to_string())
-            };
-            Failure::new(step, error)
-        })
-    }
-
-    fn try_add(&self, mount: &Mount, source: Option<OwnedFd>) -> io::Result<()> {
+    fn try_add(&self, mount: &Mount, mut sources: Vec<OwnedFd>) -> io::Result<()> {
         let (root, path) = (self.mount.as_fd(), mount.path.as_path());
         let copy_of = |path: &Path, flags| clone_tree(targets::find(root, path)?.as_fd(), flags);
         let tree = match &mount.kind {
@@ -68,7 +91,10 @@ impl Root {
                 return self.maker.write_new(root, path, File::open(system)?);
             }
             Kind::TrustBundle { system: None } => return self.maker.write_new(root, path, io::empty()),
-            Kind::Bind { .. } => source.ok_or(Errno::BADF)?,
+            Kind::Bind { .. } => sources.pop().ok_or(Errno::BADF)?,
+            Kind::Overlay { .. } => {
+                overlay::create(root, &self.maker, sources.try_into().map_err(|_| Errno::BADF)?, INERT)?
+            }
             Kind::Temporary { mode } => new_file_system("tmpfs", &[("mode", &format!("{mode:o}"))], INERT)?,
             Kind::Proc => like_the_hosts("proc", NO_PROGRAMS)?,
             Kind::Sys => match like_the_hosts("sysfs", NO_PROGRAMS | SEALED) {
@@ -83,12 +109,18 @@ impl Root {
                 new_file_system("devpts", &[("ptmxmode", "666"), ("mode", "620")], flags)?
             }
             Kind::Alias { of } => copy_of(of, SEALED)?,
-            Kind::Pin => copy_of(path, INERT)?,
+            Kind::Pin => match copy_of(path, INERT)? {
+                copy if is_directory(copy.as_fd())? => return self.pin(copy.as_fd()),
+                copy => copy,
+            },
             Kind::Seal => copy_of(path, SEALED)?,
             Kind::Hide => match targets::find(root, path) {
                 // What init cannot reach, the command cannot: it has less right to everything.
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
-                hidden => copy_of(self.make_blank(is_directory(hidden?.as_fd())?)?, SEALED)?,
+                hidden => {
+                    let blank = if is_directory(hidden?.as_fd())? { BLANK_DIRECTORY } else { BLANK_FILE };
+                    copy_of(Path::new(blank), SEALED)?
+                }
             },
         };
         let target = if mount.on_private {
@@ -103,16 +135,21 @@ impl Root {
         attach(tree.as_fd(), target.as_fd())
     }
 
-    /// An empty entry that nobody may open, to hide something under.
-    fn make_blank(&self, directory: bool) -> io::Result<&'static Path> {
-        let (name, shape) = if directory {
-            (".caisson/hidden-directory", Shape::Directory)
-        } else {
-            (".caisson/hidden-file", Shape::File)
-        };
-        self.maker.make(self.mount.as_fd(), &Path::new("/").join(name), shape)?;
-        chmodat(&self.mount, name, Mode::empty(), AtFlags::empty())?;
-        Ok(Path::new(name))
+    /// The kernel refuses to rename or remove a directory that is a mount point anywhere in the
+    /// namespace. So the mount goes on a copy that is out of sight, and renames across the directory
+    /// itself, which a mount on it would fail with EXDEV, still work.
+    fn pin(&self, copy: BorrowedFd<'_>) -> io::Result<()> {
+        let root = self.mount.as_fd();
+        // Each has a place of its own: when the host removes a directory, all that is mounted on it goes too.
+        let (pins, inode) = (targets::find(root, Path::new(PINS))?, rustix::fs::fstat(copy)?.st_ino);
+        let mut names = (0..).map(|number| format!("{inode}-{number}"));
+        let name = names.find_map(|name| match mkdirat(&pins, &name, Mode::empty()) {
+            Err(Errno::EXIST) => None,
+            made => Some(made.map(|()| name)),
+        });
+        attach(copy, targets::find(pins.as_fd(), name.ok_or(Errno::EXIST)??.as_ref())?.as_fd())?;
+        let lid = clone_tree(targets::find(root, Path::new(BLANK_DIRECTORY))?.as_fd(), SEALED)?;
+        attach(lid.as_fd(), copy)
     }
 
     pub(super) fn append(&self, file: &Mount, content: &[u8]) -> Result<(), Failure> {
@@ -154,7 +191,7 @@ fn new_file_system(kind: &str, options: &[(&str, &str)], flags: Attr) -> io::Res
     Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
 }
 
-fn attach(tree: BorrowedFd<'_>, target: BorrowedFd<'_>) -> io::Result<()> {
+pub(super) fn attach(tree: BorrowedFd<'_>, target: BorrowedFd<'_>) -> io::Result<()> {
     let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(move_mount(tree, "", target, "", by_descriptor)?)
 }

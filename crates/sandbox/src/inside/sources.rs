@@ -14,35 +14,56 @@ use rustix::mount::{MountAttrFlags as Attr, OpenTreeFlags, open_tree};
 use super::identity::owner_mapping;
 use crate::channel::{Channel, MAX_DESCRIPTORS};
 use crate::failure::During;
-use crate::{Access, Failure, Kind, Mount, Owner, Plan, Step};
+use crate::{Access, Failure, Kind, Mount, Owner, Step};
 
-/// One entry for each of the plan's mounts.
+/// The trees of each of the plan's mounts.
 #[derive(Debug)]
-pub(super) struct Sources(Vec<Option<OwnedFd>>);
+pub(super) struct Sources(Vec<Vec<OwnedFd>>);
+
+struct Source<'a> {
+    path: &'a Path,
+    access: Access,
+    owner: Option<Owner>,
+    /// Unmapped, a tree that is only read still shows what everybody may read: less, never more.
+    needs_mapping: bool,
+}
+
+fn sources_of(mount: &Mount) -> Vec<Source<'_>> {
+    let source = |path, access, owner, needs_mapping| Source { path, access, owner, needs_mapping };
+    match &mount.kind {
+        Kind::Bind { source: path, access, owner } => {
+            vec![source(path, *access, *owner, *access == Access::Write)]
+        }
+        Kind::Overlay { owner, stage, stage_owner } => {
+            vec![
+                source(&mount.path, Access::Read, *owner, true),
+                source(stage, Access::Write, *stage_owner, true),
+            ]
+        }
+        _ => Vec::new(),
+    }
+}
 
 impl Sources {
-    pub(super) fn open(plan: &Plan) -> Result<Self, Failure> {
-        let open = |mount: &Mount| match &mount.kind {
-            Kind::Bind { source, access, .. } => {
-                open_source(source, *access).map(Some).during(Step::Mount(source.display().to_string()))
-            }
-            _ => Ok(None),
+    pub(super) fn open(mounts: &[Mount]) -> Result<Self, Failure> {
+        let open = |Source { path, access, .. }| {
+            open_source(path, access).during(Step::Mount(path.display().to_string()))
         };
-        plan.mounts.iter().map(open).collect::<Result<_, _>>().map(Self)
+        let open_all = |mount| sources_of(mount).into_iter().map(open).collect();
+        mounts.iter().map(open_all).collect::<Result<_, _>>().map(Self)
     }
 
-    /// Also makes the files of each bind's owner appear as the run's.
-    pub(super) fn open_as_root(plan: &Plan, mut mappings: Mappings<'_>) -> Result<Self, Failure> {
-        let sources = Self::open(plan).map_err(|failure| match failure.errno {
+    /// Also makes the files of each tree's owner appear as the run's.
+    pub(super) fn open_as_root(mounts: &[Mount], mut mappings: Mappings<'_>) -> Result<Self, Failure> {
+        let sources = Self::open(mounts).map_err(|failure| match failure.errno {
             Some(libc::EPERM) => Failure { step: Step::LeaveRoot, ..failure },
             _ => failure,
         })?;
-        for (mount, tree) in plan.mounts.iter().zip(&sources.0) {
-            if let (Kind::Bind { source, access, owner: Some(owner) }, Some(tree)) = (&mount.kind, tree) {
-                let mapped = map_tree(tree.as_fd(), mappings.of(*owner)?);
-                // Unmapped, a read-only tree still shows what everybody may read: less, never more.
-                if *access == Access::Write {
-                    mapped.during(Step::MapOwners(source.display().to_string()))?;
+        for (source, tree) in mounts.iter().flat_map(sources_of).zip(sources.0.iter().flatten()) {
+            if let Some(owner) = source.owner {
+                let mapped = map_tree(tree.as_fd(), mappings.of(owner)?);
+                if source.needs_mapping {
+                    mapped.during(Step::MapOwners(source.path.display().to_string()))?;
                 }
             }
         }
@@ -54,21 +75,19 @@ impl Sources {
         trees.chunks(MAX_DESCRIPTORS).try_for_each(|some| init.send(&(), some))
     }
 
-    pub(super) fn receive(plan: &Plan, launcher: &Channel) -> io::Result<Self> {
+    pub(super) fn receive(mounts: &[Mount], launcher: &Channel) -> io::Result<Self> {
         let mut received = Vec::new().into_iter();
-        let mut tree_for = |mount: &Mount| {
-            if !matches!(mount.kind, Kind::Bind { .. }) {
-                return Ok(None);
-            }
+        let mut next = || {
             if received.len() == 0 {
                 received = launcher.receive::<()>()?.1.into_iter();
             }
-            Ok(received.next())
+            received.next().ok_or_else(|| io::Error::from(rustix::io::Errno::BADF))
         };
-        plan.mounts.iter().map(&mut tree_for).collect::<io::Result<_>>().map(Self)
+        let trees_of = |mount| sources_of(mount).iter().map(|_| next()).collect();
+        mounts.iter().map(trees_of).collect::<io::Result<_>>().map(Self)
     }
 
-    pub(super) fn into_trees(self) -> impl Iterator<Item = Option<OwnedFd>> {
+    pub(super) fn into_trees(self) -> impl Iterator<Item = Vec<OwnedFd>> {
         self.0.into_iter()
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use caisson_policy::{HomeMode, Policy};
-use caisson_sandbox::{Access, Kind, Owner};
+use caisson_sandbox::{Access, Kind};
 
 use super::tree::{Whose, Wishes};
 use crate::Workspace;
@@ -54,8 +54,6 @@ pub(super) fn add_home(workspace: &Workspace, policy: &Policy, wishes: &mut Wish
     }
     let profiles: Vec<&str> = policy.profiles.iter().map(|profile| profile.name).collect();
     let source = workspace.state.home(&workspace.project, &profiles);
-    let owner =
-        workspace.host.identity.stand_in.map(|_| Owner { uid: 0, gid: rustix::process::getegid().as_raw() });
-    wishes.own(home, Kind::Bind { source: source.clone(), access: Access::Write, owner }, "private home");
+    wishes.own(home, super::project::own_directory(workspace, source.clone()), "private home");
     Some(source)
 }

@@ -9,6 +9,7 @@ use caisson_policy::{MAX_POLICY_BYTES, Policy};
 use caisson_project::GitIdentity;
 use caisson_sandbox::{Kind, Owner};
 
+use super::project::UsersGit;
 use super::tree::Tree;
 use crate::Workspace;
 use crate::exposure::read_file;
@@ -17,6 +18,7 @@ use crate::resolve::existing;
 
 pub(super) const DIRECTORY: &str = "/.caisson";
 pub(crate) const HOSTNAME: &str = "caisson";
+const SYSTEM_GIT_CONFIG: &str = "/etc/gitconfig";
 const REASON: &str = "generated";
 
 /// Returns the variables that point at the files.
@@ -24,7 +26,8 @@ pub(super) fn add(
     workspace: &Workspace,
     policy: &Policy,
     tree: &mut Tree,
-    notices: &mut Vec<Event>,
+    git: &GitIdentity,
+    ignored: &[u8],
 ) -> Vec<(String, OsString)> {
     for (name, content) in system_files(workspace) {
         let file = add_file(tree, name, content.into());
@@ -48,7 +51,8 @@ pub(super) fn add(
             tree.add_file(workspace.host.home.path.join(path), kind, &format!("profile {}", profile.name));
         }
     }
-    let git = git_config(workspace, tree, notices).map(|config| ("GIT_CONFIG_SYSTEM", "gitconfig", config));
+    let git =
+        git_config(workspace, tree, git, ignored).map(|config| ("GIT_CONFIG_SYSTEM", "gitconfig", config));
     let excerpts = workspace
         .known
         .excerpts
@@ -91,8 +95,7 @@ fn system_files(workspace: &Workspace) -> [(&'static str, String); 5] {
     ]
 }
 
-/// As the system's config, which leaves `git config --global` free to write in the private home.
-fn git_config(workspace: &Workspace, tree: &mut Tree, notices: &mut Vec<Event>) -> Option<String> {
+pub(super) fn read_git_config(workspace: &Workspace, notices: &mut Vec<Event>) -> (GitIdentity, UsersGit) {
     let host = &workspace.host;
     let files = match host.path_variable("GIT_CONFIG_GLOBAL") {
         Some(only) => vec![only.to_owned()],
@@ -100,12 +103,27 @@ fn git_config(workspace: &Workspace, tree: &mut Tree, notices: &mut Vec<Event>) 
     };
     let is_users =
         |path: &PathBuf| existing(path).is_some_and(|file| workspace.untrusted_link(&file).is_none());
-    let files: Vec<PathBuf> = files.into_iter().filter(is_users).collect();
-    let Ok(identity) = GitIdentity::read(&files, &host.home.path, &workspace.project) else {
+    let believed: Vec<PathBuf> =
+        [SYSTEM_GIT_CONFIG.into()].into_iter().chain(files.clone()).filter(is_users).collect();
+    let identity = GitIdentity::read(&believed, &host.home.path, &workspace.project).unwrap_or_else(|_| {
         let message = "your git config cannot be parsed, so commits inside have no name or address";
         notices.push(Event::notice(message, "`git config --global --list` shows the line"));
-        return None;
-    };
+        GitIdentity::default()
+    });
+    let files = files.into_iter().chain(identity.sources.iter().cloned()).collect();
+    let git = UsersGit { hooks_path: identity.hooks_path.clone().unwrap_or_default(), files };
+    (identity, git)
+}
+
+/// As the system's config, which leaves `git config --global` free to write in the private home.
+/// `hidden` are more lines for the ignore file.
+fn git_config(
+    workspace: &Workspace,
+    tree: &mut Tree,
+    identity: &GitIdentity,
+    hidden: &[u8],
+) -> Option<String> {
+    let host = &workspace.host;
     // Without it, `git add -A` would stage what the user keeps out of every repository, such as .env.
     let ignore_file = identity.ignore_file.clone().unwrap_or_else(|| host.config_home().join("git/ignore"));
     // A config that a run can edit must not choose a file to copy in.
@@ -117,11 +135,13 @@ fn git_config(workspace: &Workspace, tree: &mut Tree, notices: &mut Vec<Event>) 
         });
     let ignored =
         read_users_file(workspace, &ignore_file).filter(|_| is_chosen_by_user && ignore_file.is_absolute());
+    let ignored =
+        Some([&ignored.unwrap_or_default()[..], b"\n", hidden].concat()).filter(|lines| lines.len() > 1);
     let ignored = ignored.map(|patterns| {
         format!("[core]\n\texcludesFile = {}\n", add_file(tree, "gitignore", patterns).display())
     });
     let sections: String = identity.to_config().into_iter().chain(ignored).collect();
-    (!sections.is_empty()).then(|| format!("[include]\n\tpath = /etc/gitconfig\n{sections}"))
+    (!sections.is_empty()).then(|| format!("[include]\n\tpath = {SYSTEM_GIT_CONFIG}\n{sections}"))
 }
 
 fn read_users_file(workspace: &Workspace, path: &Path) -> Option<Vec<u8>> {

@@ -3,7 +3,7 @@
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use caisson_policy::{Key, Layer, Policy, PolicyPath, Ruled};
+use caisson_policy::{ChangesMode, Key, Layer, Policy, PolicyPath, Ruled};
 use caisson_sandbox::Access;
 
 use super::guards::policy_directories;
@@ -33,6 +33,12 @@ pub(super) fn add(
             let found = workspace.resolve_named(&path, Some(&rule.origin))?;
             check(workspace, &path, &found, access)
                 .map_err(|problem| problem.at(&path, Some(&rule.origin)))?;
+            if access == Access::Write
+                && policy.changes() == ChangesMode::None
+                && found.path.starts_with(&workspace.project)
+            {
+                return Err(PathProblem::ReadOnlyProject.at(&path, Some(&rule.origin)));
+            }
             check_ceiling(workspace, policy, key, rule, &found)?;
             // Reading a system directory by name shows root's run no more of it than it had.
             let in_system = || {

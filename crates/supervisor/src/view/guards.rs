@@ -8,27 +8,24 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use caisson_policy::{CEILING_FILE, SecretSource};
+use caisson_policy::{CEILING_FILE, ChangesMode, SecretSource};
 use caisson_sandbox::{Kind, Landlock, Mount};
 
 use super::Roots;
+use super::project::OwnPaths;
 use super::tree::Tree;
 use crate::layers::Loaded;
 use crate::resolve::{Resolved, existing, resolve};
 use crate::state::Mark;
 use crate::{Error, PathProblem, Workspace};
 
-/// From the weakest to the strongest.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Guard {
-    Pin,
-    Seal,
-    Hide,
-}
+const STATE: &str = "Caisson's state";
+const SOURCE: &str = "a secret's source";
+const POLICY: &str = "policy";
 
 #[derive(Debug, Default)]
 pub(super) struct Guards {
-    guards: BTreeMap<PathBuf, (Guard, &'static str)>,
+    guards: BTreeMap<PathBuf, (Kind, String)>,
     /// Absent directories in which the run could otherwise write a policy.
     to_create: Vec<PathBuf>,
 }
@@ -49,35 +46,44 @@ impl Guards {
         landlock: Option<Landlock>,
     ) -> Result<Self, Error> {
         let mut guards = Self::default();
-        guards.put("/proc/sys".as_ref(), Guard::Seal, "kernel settings");
+        guards.put("/proc/sys".as_ref(), Kind::Seal, "kernel settings");
         if Path::new("/proc/keys").exists() {
-            guards.put("/proc/keys".as_ref(), Guard::Hide, "the names of your keys");
+            guards.put("/proc/keys".as_ref(), Kind::Hide, "the names of your keys");
         }
-        guards.hold(tree, &workspace.state.directory, Guard::Hide, "Caisson's state");
-        let usual_state =
-            (workspace.host.home.path.join(".local/state/caisson"), Guard::Hide, "Caisson's state");
-        let policies = policy_directories(workspace).map(|path| (path, Guard::Seal, "policy"));
-        let own: BTreeSet<_> = policies
+        guards.hold(tree, &workspace.state.directory, Kind::Hide, STATE);
+        let usual_state = (workspace.host.home.path.join(".local/state/caisson"), Kind::Hide, STATE);
+        let policies = policy_directories(workspace).map(|path| (path, Kind::Seal, POLICY));
+        let own: Vec<_> = policies
             .into_iter()
             .chain([usual_state])
             .filter(|(path, ..)| *path != workspace.state.directory.path)
             .collect();
-        for (path, guard, reason) in own {
+        for (path, guard, reason) in own
+            .iter()
+            .enumerate()
+            .filter(|(at, it)| own[..*at].iter().all(|other| other.0 != it.0))
+            .map(|it| it.1.clone())
+        {
             let directory = resolve(&path).map_err(|error| PathProblem::from(error).at(&path, None))?;
             if directory.metadata.is_none() && tree.is_writable(&directory.path) {
                 guards.to_create.push(directory.path.clone());
             }
             let is_there = directory.metadata.is_some() || tree.is_writable(&directory.path);
-            guards.hold(tree, &directory, if is_there { guard } else { Guard::Pin }, reason);
+            guards.hold(tree, &directory, if is_there { guard } else { Kind::Pin }, reason);
         }
         for file in workspace.state.marked(Mark::Policy)?.iter().filter(|file| tree.is_writable(file)) {
-            guards.hold_if_present(tree, file, Guard::Seal, "policy of an earlier run", |_| true);
+            guards.hold_if_present(tree, file, Kind::Seal, "policy of an earlier run", |_| true);
         }
-        for file in loaded.files.iter().chain(&roots.extra_files) {
-            guards.hold(tree, file, Guard::Seal, "policy");
+        // A staged change to the project's own is held like any protected one.
+        let is_staged = |file: &&Resolved| {
+            loaded.policy.changes() == ChangesMode::Staged
+                && file.path == workspace.project.join(crate::trust::FILE_NAME)
+        };
+        for file in loaded.files.iter().chain(&roots.extra_files).filter(|file| !is_staged(file)) {
+            guards.hold(tree, file, Kind::Seal, POLICY);
         }
         if let Some(binary) = binary.and_then(existing) {
-            guards.hold(tree, &binary, Guard::Seal, "Caisson's binary");
+            guards.hold(tree, &binary, Kind::Seal, "Caisson's binary");
         }
         // Without it, the next run would take an enclosing work tree for the project.
         let git = caisson_project::git_entry(&workspace.project);
@@ -85,7 +91,7 @@ impl Guards {
             guards.hold(
                 tree,
                 &Resolved { path: git, links: Vec::new(), metadata: Some(metadata) },
-                Guard::Pin,
+                Kind::Pin,
                 "marks the project",
             );
         }
@@ -93,36 +99,58 @@ impl Guards {
         for secret in loaded.policy.rules.secrets.values() {
             if let SecretSource::File(path) = &secret.value.source {
                 let file = workspace.resolve_named(&workspace.expand(path), Some(&secret.origin))?;
-                guards.hold(tree, &file, Guard::Hide, "a secret's source");
+                guards.hold(tree, &file, Kind::Hide, SOURCE);
             }
         }
         for file in workspace.known.credentials.expand(&workspace.host) {
-            guards.hold_if_present(tree, &file, Guard::Hide, "a toolchain's credentials", |_| true);
+            guards.hold_if_present(tree, &file, Kind::Hide, "a toolchain's credentials", |_| true);
         }
         if !landlock.is_some_and(Landlock::covers_socket_paths) {
             for socket in host_sockets()? {
                 guards
-                    .hold_if_present(tree, &socket, Guard::Hide, "a socket of the host", |it| it.is_socket());
+                    .hold_if_present(tree, &socket, Kind::Hide, "a socket of the host", |it| it.is_socket());
             }
         }
         Ok(guards)
     }
 
+    /// The guards in the project that have to come back if the host replaces what they are on.
+    pub(super) fn own_paths(&self, project: &Path) -> OwnPaths {
+        let with = |kind: Kind, reasons: &[&str]| {
+            let is_wanted =
+                |(guard, reason): &(Kind, String)| *guard == kind && reasons.contains(&reason.as_str());
+            let is_own =
+                |path: &Path| path.starts_with(project) && *path != project.join(crate::trust::FILE_NAME);
+            self.guards
+                .iter()
+                .filter(|(path, it)| is_own(path) && is_wanted(it))
+                .map(|it| it.0.clone())
+                .collect()
+        };
+        OwnPaths { hidden: with(Kind::Hide, &[STATE, SOURCE]), protected: with(Kind::Seal, &[POLICY]) }
+    }
+
     /// Guards `target`, and every directory and link on the way to it that the run could replace.
-    fn hold(&mut self, tree: &Tree, target: &Resolved, guard: Guard, reason: &'static str) {
-        let steps = target.links.iter().map(|link| (&link.path, Guard::Seal)).chain([(&target.path, guard)]);
-        for (path, guard) in steps {
-            if tree.is_writable(path) || (guard == Guard::Hide && tree.host_mount_around(path).is_some()) {
-                self.put(path, guard, reason);
-            }
-            // A mount point cannot be renamed, but the directories above it can.
-            for above in path
-                .ancestors()
-                .skip(1)
-                .filter(|above| tree.is_writable(above) && !tree.is_mount_point(above))
-            {
-                self.put(above, Guard::Pin, reason);
-            }
+    fn hold(&mut self, tree: &Tree, target: &Resolved, guard: Kind, reason: &str) {
+        target.links.iter().for_each(|link| self.add(tree, &link.path, Kind::Seal, reason));
+        self.add(tree, &target.path, guard, reason);
+    }
+
+    /// `path` has no link on the way.
+    pub(super) fn add(&mut self, tree: &Tree, path: &Path, guard: Kind, reason: &str) {
+        let hides = matches!(guard, Kind::Hide | Kind::Alias { .. });
+        if tree.is_writable(path) || (hides && tree.host_mount_around(path).is_some()) {
+            self.put(path, guard, reason);
+        }
+        self.pin_above(tree, path, reason);
+    }
+
+    /// A mount point cannot be renamed, but the directories above it can.
+    pub(super) fn pin_above(&mut self, tree: &Tree, path: &Path, reason: &str) {
+        for above in
+            path.ancestors().skip(1).filter(|above| tree.is_writable(above) && !tree.is_mount_point(above))
+        {
+            self.put(above, Kind::Pin, reason);
         }
     }
 
@@ -131,8 +159,8 @@ impl Guards {
         &mut self,
         tree: &Tree,
         path: &Path,
-        guard: Guard,
-        reason: &'static str,
+        guard: Kind,
+        reason: &str,
         wanted: fn(FileType) -> bool,
     ) {
         match path.metadata() {
@@ -145,30 +173,34 @@ impl Guards {
                 if let Some(barrier) =
                     path.ancestors().find_map(existing).filter(|barrier| tree.is_writable(&barrier.path))
                 {
-                    self.hold(tree, &barrier, Guard::Hide, reason);
+                    self.hold(tree, &barrier, Kind::Hide, reason);
                 }
             }
             _ => {}
         }
     }
 
-    fn put(&mut self, path: &Path, guard: Guard, reason: &'static str) {
-        let entry = self.guards.entry(path.components().collect()).or_insert((guard, reason));
-        if guard > entry.0 {
-            *entry = (guard, reason);
+    fn put(&mut self, path: &Path, guard: Kind, reason: &str) {
+        let strength = |guard: &Kind| match guard {
+            Kind::Pin => 0,
+            Kind::Seal => 1,
+            Kind::Hide => 3,
+            _ => 2,
+        };
+        let path: PathBuf = path.components().collect();
+        if self.guards.get(&path).is_none_or(|(old, _)| strength(&guard) > strength(old)) {
+            self.guards.insert(path, (guard, reason.to_owned()));
         }
     }
 
     pub(super) fn mounts(&self) -> impl Iterator<Item = Mount> {
-        let is_hidden = |path: &Path| matches!(self.guards.get(path), Some((Guard::Hide, _)));
+        let is_hidden = |path: &Path| matches!(self.guards.get(path), Some((Kind::Hide, _)));
         let reachable = self.guards.iter().filter(move |(path, _)| !path.ancestors().skip(1).any(is_hidden));
-        reachable.map(|(path, (guard, reason))| {
-            let kind = match guard {
-                Guard::Pin => Kind::Pin,
-                Guard::Seal => Kind::Seal,
-                Guard::Hide => Kind::Hide,
-            };
-            Mount { path: path.clone(), kind, on_private: false, reason: (*reason).to_owned() }
+        reachable.map(|(path, (kind, reason))| Mount {
+            path: path.clone(),
+            kind: kind.clone(),
+            on_private: false,
+            reason: reason.clone(),
         })
     }
 

@@ -4,6 +4,7 @@ mod base;
 mod generated;
 mod grants;
 mod guards;
+mod project;
 mod roots;
 mod toolchains;
 mod tree;
@@ -11,8 +12,9 @@ mod tree;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use caisson_journal::Event;
-use caisson_sandbox::{Access, Landlock, Mount};
+use caisson_journal::{Event, RunId};
+use caisson_project::{Changes, Cover, Guard, Survey};
+use caisson_sandbox::{Access, Kind, Landlock, Mount};
 
 pub(crate) use self::generated::HOSTNAME;
 use self::guards::Guards;
@@ -33,13 +35,22 @@ pub(crate) struct View {
     pub notices: Vec<Event>,
     /// The trees of the host that the run can write to.
     pub writable: Vec<PathBuf>,
+    /// Taken by the keeper when the run starts.
+    pub survey: Option<Survey>,
+    /// Runs here that were cut off, which this one reports.
+    crashed: Vec<RunId>,
     kept_home: Option<PathBuf>,
     policy_files: Vec<PathBuf>,
 }
 
 impl View {
     /// `binary` is Caisson's own, which the run must not change.
-    pub(crate) fn plan(workspace: &Workspace, loaded: &Loaded, binary: Option<&Path>) -> Result<Self, Error> {
+    pub(crate) fn plan(
+        workspace: &Workspace,
+        loaded: &Loaded,
+        binary: Option<&Path>,
+        run: &RunId,
+    ) -> Result<Self, Error> {
         workspace.require_project()?;
         let policy = &loaded.policy;
         let landlock = Landlock::available()
@@ -54,15 +65,38 @@ impl View {
         let mut wishes = Wishes::new(workspace.host.identity.stand_in.is_some());
         base::add(workspace, &mut wishes);
         toolchains::add(workspace, policy, &mut wishes, &mut notices);
-        let granted = grants::add(workspace, policy, &mut wishes)?;
+        let mut granted = grants::add(workspace, policy, &mut wishes)?;
+        let outside_git = project::add_outside_git(workspace, &mut wishes, &mut notices);
+        granted.extend(outside_git.iter().map(|git| (git.common.clone(), Access::Write)));
         let home = &workspace.host.home.path;
         let real_home_granted = granted.iter().any(|(path, _)| home.starts_with(path));
         let kept_home = if real_home_granted { None } else { base::add_home(workspace, policy, &mut wishes) };
         let mut tree = wishes.settle();
-        let variables = generated::add(workspace, policy, &mut tree, &mut notices);
+        let (mode, changes) = (policy.changes(), workspace.changes_directory(run));
+        let mut scope = project::scope(workspace, policy, outside_git);
+        project::mount_areas(workspace, &scope, mode, &changes, &mut tree);
 
         let roots = Roots::read(workspace, policy)?;
-        let guards = Guards::plan(workspace, loaded, &tree, &roots, binary, landlock)?;
+        let mut guards = Guards::plan(workspace, loaded, &tree, &roots, binary, landlock)?;
+        guards.own_paths(&workspace.project).add_to(&mut scope);
+        let (identity, users_git) = generated::read_git_config(workspace, &mut notices);
+        let (mut survey, crashed) = project::survey(workspace, scope, mode, users_git, &changes, &mut tree)?;
+        survey.scope().areas().for_each(|area| guards.pin_above(&tree, area, "above the project"));
+        for Guard { path, cover, reason } in survey.guards() {
+            let kind = match cover {
+                Cover::Pin => Kind::Pin,
+                Cover::Seal => Kind::Seal,
+                Cover::Scratch(number) => {
+                    project::own_directory(workspace, Changes::scratch(&changes, number))
+                }
+                Cover::With(of) => Kind::Alias { of },
+                Cover::Hide => Kind::Hide,
+            };
+            guards.add(&tree, &path, kind, &reason);
+        }
+        notices.append(&mut survey.notices);
+        let variables = generated::add(workspace, policy, &mut tree, &identity, &survey.ignored);
+
         let writable = granted
             .into_iter()
             .filter(|(_, access)| *access == Access::Write)
@@ -73,7 +107,19 @@ impl View {
             .flat_map(|file| file.links.iter().map(|link| &link.path).chain([&file.path]))
             .cloned()
             .collect();
-        Ok(Self { tree, guards, landlock, roots, variables, notices, writable, kept_home, policy_files })
+        Ok(Self {
+            tree,
+            guards,
+            landlock,
+            roots,
+            variables,
+            notices,
+            writable,
+            survey: Some(survey),
+            crashed,
+            kept_home,
+            policy_files,
+        })
     }
 
     /// Has the run trust a bundle of its own, at the system's paths and in the usual variables.
@@ -96,6 +142,7 @@ impl View {
         self.guards.create_directories()?;
         let state = &workspace.state;
         self.policy_files.iter().try_for_each(|file| state.mark(Mark::Policy, file))?;
+        self.crashed.iter().for_each(|run| state.memory(&workspace.project).close(run));
         state.mark(Mark::Project, &workspace.project)?;
         self.writable.iter().try_for_each(|tree| state.mark(Mark::Writable, tree))
     }

@@ -55,9 +55,7 @@ impl Wishes {
         {
             return;
         }
-        let owner =
-            found.metadata.as_ref().map(|metadata| Owner { uid: metadata.uid(), gid: metadata.gid() });
-        let owner = owner.filter(|_| self.started_by_root && whose == Whose::User);
+        let owner = owner(found).filter(|_| self.started_by_root && whose == Whose::User);
         self.wanted.insert(
             found.path.clone(),
             (Kind::Bind { source: found.path.clone(), access, owner }, reason.to_owned()),
@@ -90,18 +88,38 @@ impl Wishes {
     }
 }
 
+pub(super) fn owner(found: &Resolved) -> Option<Owner> {
+    found.metadata.as_ref().map(|metadata| Owner { uid: metadata.uid(), gid: metadata.gid() })
+}
+
+fn shows_host(mount: &Mount) -> bool {
+    matches!(&mount.kind, Kind::Overlay { .. })
+        || matches!(&mount.kind, Kind::Bind { source, .. } if *source == mount.path)
+}
+
 impl Tree {
-    /// The bind through which the host's `path` is seen inside, if it is.
+    /// The mount through which the host's `path` is seen inside, if it is.
     pub(super) fn host_mount_around(&self, path: &Path) -> Option<&Mount> {
-        let nearest = path.ancestors().find_map(|ancestor| self.mounts.get(ancestor))?;
-        matches!(&nearest.kind, Kind::Bind { source, .. } if *source == nearest.path).then_some(nearest)
+        path.ancestors().find_map(|ancestor| self.mounts.get(ancestor)).filter(|nearest| shows_host(nearest))
+    }
+
+    pub(super) fn host_trees(&self) -> impl Iterator<Item = PathBuf> {
+        self.mounts.values().filter(|mount| shows_host(mount)).map(|mount| mount.path.clone())
     }
 
     pub(super) fn is_writable(&self, path: &Path) -> bool {
-        matches!(
-            self.host_mount_around(path),
-            Some(Mount { kind: Kind::Bind { access: Access::Write, .. }, .. })
-        )
+        let kind = self.host_mount_around(path).map(|mount| &mount.kind);
+        matches!(kind, Some(Kind::Bind { access: Access::Write, .. } | Kind::Overlay { .. }))
+    }
+
+    /// Makes this the only mount at and below `path`.
+    pub(super) fn replace(&mut self, path: &Path, kind: Kind, reason: &str) {
+        self.mounts.retain(|other, _| !other.starts_with(path));
+        let on_private = self.host_mount_around(path).is_none();
+        self.mounts.insert(
+            path.to_owned(),
+            Mount { path: path.to_owned(), kind, on_private, reason: reason.to_owned() },
+        );
     }
 
     pub(super) fn is_mount_point(&self, path: &Path) -> bool {

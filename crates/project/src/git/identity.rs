@@ -1,4 +1,5 @@
-//! Who the user commits as, and what they never commit. Nothing else of their git config is taken.
+//! Who the user commits as, what they never commit, and where their hooks are. Nothing else of their git
+//! config is taken.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,8 @@ pub struct GitIdentity {
     values: Vec<(&'static str, String)>,
     /// `core.excludesFile`, where it is set.
     pub ignore_file: Option<PathBuf>,
+    /// `core.hooksPath`, as it is written.
+    pub hooks_path: Option<PathBuf>,
     /// The files that were read, includes too.
     pub sources: BTreeSet<PathBuf>,
 }
@@ -46,6 +49,7 @@ impl GitIdentity {
         Ok(Self {
             values: KEYS.into_iter().filter_map(value).collect(),
             ignore_file,
+            hooks_path: config.string("core.hooksPath").map(|path| path.to_string().into()),
             sources: config.sections().filter_map(|section| section.meta().path.clone()).collect(),
         })
     }

@@ -1,0 +1,135 @@
+//! What `diff`, `apply`, `undo` and `discard` share: finding a run's changes, and showing them.
+
+pub(crate) mod patch;
+pub(crate) mod summary;
+
+use std::io::IsTerminal;
+use std::path::{Component, Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use caisson_project::Error as ProjectError;
+use caisson_supervisor::{Changes, Error, RunId, Workspace};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::render;
+
+/// The user's own work is in the way.
+const CONFLICT: u8 = 1;
+const MAX_LISTED_CONFLICTS: usize = 50;
+/// Shorter work shows no progress.
+const QUIET_START: Duration = Duration::from_millis(500);
+const BETWEEN_LINES: Duration = Duration::from_secs(2);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Which {
+    /// A run's id or name, or `last` for this project's newest
+    #[arg(value_name = "RUN", default_value = "last")]
+    run: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Found {
+    pub workspace: Workspace,
+    pub run: RunId,
+    pub changes: Option<Changes>,
+}
+
+impl Which {
+    pub(crate) fn find(&self) -> Result<Found, Error> {
+        let workspace = Workspace::current()?;
+        let run = workspace.find_run(&self.run)?;
+        Ok(Found { changes: workspace.changes_of(&run)?, workspace, run })
+    }
+}
+
+impl Found {
+    /// Points to another run, since `last` may not be the one that the user has in mind.
+    pub(crate) fn say_nothing_waits(&self) -> Result<ExitCode, Error> {
+        let others: Vec<_> = self.workspace.runs_with_changes()?.take(3).map(|run| run.to_string()).collect();
+        let others = if others.is_empty() {
+            String::new()
+        } else {
+            format!("; these runs here do: {}", others.join(", "))
+        };
+        render::say(&format!("run {} has no changes waiting{others}", self.run));
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// A path starts where the user is. Where that names nothing, it starts at the project, as in notices.
+    pub(crate) fn paths(
+        &self,
+        typed: &[PathBuf],
+        project: &Path,
+        is_known: impl Fn(&Path) -> bool,
+    ) -> Vec<PathBuf> {
+        let from = |start: &Path, path: &Path| {
+            start.join(path).components().fold(PathBuf::new(), |mut whole, part| {
+                if part == Component::ParentDir {
+                    whole.pop();
+                } else {
+                    whole.push(part);
+                }
+                whole
+            })
+        };
+        let here = Some(self.workspace.directory()).filter(|here| here.starts_with(project));
+        let choose = |path: &PathBuf| {
+            here.map(|here| from(here, path)).filter(|it| is_known(it)).unwrap_or_else(|| from(project, path))
+        };
+        typed.iter().map(choose).collect()
+    }
+}
+
+/// Lists the conflicts of a failed apply or undo. Any other error is passed on.
+pub(crate) fn report_conflicts(changes: &Changes, error: ProjectError, fix: &str) -> Result<ExitCode, Error> {
+    let ProjectError::Conflicts(conflicts) = &error else { return Err(error.into()) };
+    for conflict in conflicts.iter().take(MAX_LISTED_CONFLICTS) {
+        render::say(&format!(
+            "conflict: {}: {}",
+            render::path(changes.scope().shorten(&conflict.path)),
+            conflict.reason
+        ));
+    }
+    if conflicts.len() > MAX_LISTED_CONFLICTS {
+        render::say(&format!("and {} more", conflicts.len() - MAX_LISTED_CONFLICTS));
+    }
+    render::say(&format!("{error}; {fix}"));
+    Ok(ExitCode::from(CONFLICT))
+}
+
+/// A bar on a terminal, and a line now and then anywhere else.
+pub(crate) fn progress(verb: &'static str) -> impl FnMut(usize, usize) {
+    let (mut next, mut bar) = (Instant::now() + QUIET_START, None::<ProgressBar>);
+    move |done, total| match &bar {
+        Some(bar) => bar.set_position(done as u64),
+        None if Instant::now() < next => {}
+        None if std::io::stderr().is_terminal() => {
+            let style = ProgressStyle::with_template("caisson: {msg} {bar:30} {pos} of {len}")
+                .unwrap_or_else(|_| ProgressStyle::default_bar());
+            bar = Some(
+                ProgressBar::new(total as u64)
+                    .with_style(style)
+                    .with_message(verb)
+                    .with_position(done as u64),
+            );
+        }
+        None => {
+            render::say(&format!("{verb}: {done} of {total}"));
+            next = Instant::now() + BETWEEN_LINES;
+        }
+    }
+}
+
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "3 files and git's state", or whichever of them it was.
+pub(crate) fn extent(outcome: &caisson_project::Outcome) -> String {
+    match (outcome.files, outcome.has_touched_git) {
+        (0, true) => "git's own files".into(),
+        (files, true) => format!("{} and git's own", count(files, "file")),
+        (files, false) => count(files, "file"),
+    }
+}

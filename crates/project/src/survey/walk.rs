@@ -1,0 +1,159 @@
+//! One step of a walk through the project: which entries of a directory need a closer look.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::atlas::{self, Atlas, Listing};
+use crate::disk::{Disk, Kind, MAX_PATH, Stat, Time, file_clock, glance};
+use crate::error::Result;
+use crate::rules::Rules;
+
+/// A directory that is still to be looked into.
+#[derive(Debug, Clone)]
+pub(crate) struct Visit {
+    pub path: PathBuf,
+    /// Every directory above it is where it was when the run began.
+    above_in_place: bool,
+    parent_is_unchanged: bool,
+    may_be_sensitive: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Seen {
+    Gone,
+    /// It cannot be listed.
+    Closed(Stat),
+    Open(Contents),
+}
+
+#[derive(Debug)]
+pub(crate) struct Contents {
+    /// Entries that may matter. Some are only expected, and not there.
+    pub candidates: Vec<PathBuf>,
+    pub below: Vec<Visit>,
+    pub may_be_git: bool,
+    /// It is where it was when the run began.
+    pub is_in_place: bool,
+    pub is_first_visit: bool,
+    /// How many entries had to be read.
+    pub cost: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Walk {
+    /// Counts from 1.
+    pub number: u32,
+    pub disk: Disk,
+    /// What changed at this time or later may be the run's doing.
+    pub began: Time,
+}
+
+impl Visit {
+    pub(crate) fn from_top(path: &Path) -> Self {
+        Self {
+            path: path.to_owned(),
+            above_in_place: true,
+            parent_is_unchanged: true,
+            may_be_sensitive: true,
+        }
+    }
+
+    pub(crate) fn to_new(path: &Path) -> Self {
+        Self { above_in_place: false, ..Self::from_top(path) }
+    }
+
+    /// Whether it is, or is in, a directory that has appeared during the run.
+    pub(crate) fn is_new(&self) -> bool {
+        !self.above_in_place
+    }
+
+    /// False if its name alone shows it to be ordinary.
+    pub(crate) fn may_matter(&self) -> bool {
+        self.may_be_sensitive
+    }
+
+    pub(crate) fn is_too_deep(&self) -> bool {
+        self.path.as_os_str().len() > MAX_PATH
+    }
+
+    pub(crate) fn is_sensitive(&self, rules: &Rules) -> bool {
+        self.may_be_sensitive && rules.is_sensitive(&self.path)
+    }
+}
+
+impl Walk {
+    pub(crate) fn look(self, visit: &Visit, rules: &Rules, atlas: &mut Atlas) -> Result<Seen> {
+        let directory = &visit.path;
+        let stat = match glance(directory).map_or_else(|| self.disk.stat(directory), |stat| Ok(Some(stat))) {
+            Err(error) if error.is(io::ErrorKind::PermissionDenied) => None,
+            stat => stat?,
+        };
+        let Some(stat) = stat.filter(|stat| stat.kind == Kind::Directory) else { return Ok(Seen::Gone) };
+        if self.disk == Disk::Polite && stat.mode & 0o500 != 0o500 && stat.is_own() {
+            return Ok(Seen::Closed(stat));
+        }
+        let (is_sensitive, is_unchanged) = (visit.is_sensitive(rules), stat.changed < self.began);
+        let known = atlas.get(directory);
+        let is_first_visit = known.as_ref().is_none_or(|known| known.walk == 0);
+        let known = known.filter(|known| known.inode == stat.inode);
+        let is_in_place = visit.above_in_place
+            && known.as_ref().map_or(is_unchanged || visit.parent_is_unchanged, |known| !known.is_displaced);
+
+        let mut names: BTreeSet<OsString> = rules.signposts_in(directory).cloned().collect();
+        let mut cost = 0;
+        let is_current = known.is_some_and(|known| known.changed == Some(stat.changed));
+        if !(is_current && is_in_place && is_unchanged) || is_sensitive {
+            let is_settled = has_settled(stat.changed);
+            let entries = match self.disk.list(directory) {
+                Err(error) if error.is(io::ErrorKind::PermissionDenied) => return Ok(Seen::Closed(stat)),
+                entries => entries?,
+            };
+            // A link of any name may lead where it must not.
+            let wants_links = !is_in_place || !is_unchanged;
+            let wanted =
+                entries.iter().filter(|entry| is_sensitive || (wants_links && entry.kind == Kind::Link));
+            names.extend(wanted.map(|entry| entry.name.clone()));
+            let directories =
+                entries.iter().filter(|entry| entry.kind == Kind::Directory).map(|entry| &*entry.name);
+            let notable = entries.iter().map(|entry| &*entry.name).filter(|name| rules.notable.has(name));
+            let changed = is_settled.then_some(stat.changed);
+            let (directories, notable) = (atlas::join(directories), atlas::join(notable));
+            if !is_current {
+                atlas.put(
+                    directory,
+                    Listing { inode: stat.inode, changed, directories, notable, ..Listing::default() },
+                );
+            }
+            cost = entries.len();
+        }
+        let Some(listing) = atlas.get(directory) else { return Ok(Seen::Gone) };
+        (listing.walk, listing.is_displaced) = (self.number, !is_in_place);
+        names.extend(atlas::names(&listing.notable).map(OsString::from));
+        let below = atlas::names(&listing.directories).map(|name| Visit {
+            path: directory.join(name),
+            above_in_place: is_in_place,
+            parent_is_unchanged: is_unchanged,
+            may_be_sensitive: names.contains(name),
+        });
+        let below = below
+            .filter(|visit| rules.scope.areas().all(|area| area.as_os_str() != visit.path.as_os_str()))
+            .collect();
+        let is_of_git =
+            |name: &std::ffi::OsStr| name.eq_ignore_ascii_case(".git") || name.eq_ignore_ascii_case("HEAD");
+        let may_be_git = atlas::names(&listing.notable).any(is_of_git);
+        let candidates = names.into_iter().map(|name| directory.join(name)).collect();
+        Ok(Seen::Open(Contents { candidates, below, may_be_git, is_in_place, is_first_visit, cost }))
+    }
+}
+
+/// Whether any further change would get a later time. Some file systems count whole seconds, or two.
+fn has_settled(changed: Time) -> bool {
+    let now = file_clock();
+    if changed.1 == 0 {
+        changed.0 + 2 < now.0
+    } else {
+        (changed.0, changed.1 + 10_000_000) < now && (changed.1 < 990_000_000 || changed.0 + 1 < now.0)
+    }
+}

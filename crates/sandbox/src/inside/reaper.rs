@@ -1,0 +1,144 @@
+//! Init's work while the command runs: reaping, passing signals on, and pausing.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use caisson_sys::signal::{Catcher, Signal};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{Pid, WaitOptions, kill_process, kill_process_group, wait};
+
+use super::pause::{self, Pause};
+use super::terminal::Terminal;
+use crate::channel::Channel;
+use crate::messages::{Order, Report, WardenOrder};
+
+const BETWEEN_ATTEMPTS: Duration = Duration::from_micros(20);
+
+pub(super) struct Reaper<'a> {
+    supervisor: &'a Channel,
+    warden: Option<Channel>,
+    children: Catcher,
+    command: Pid,
+    terminal: Option<&'a Terminal>,
+    pause: Pause,
+    kept: Vec<OwnedFd>,
+}
+
+impl<'a> Reaper<'a> {
+    pub(super) fn new(
+        supervisor: &'a Channel,
+        warden: Channel,
+        children: Catcher,
+        command: Pid,
+        terminal: Option<&'a Terminal>,
+    ) -> Self {
+        let (warden, pause, kept) = (Some(warden), Pause::default(), Vec::new());
+        Self { supervisor, warden, children, command, terminal, pause, kept }
+    }
+
+    /// Serves until the command ends, and returns its wait status.
+    pub(super) fn supervise(&mut self) -> io::Result<i32> {
+        loop {
+            if let Some(status) = self.reap()? {
+                return Ok(status);
+            }
+            let mut watched =
+                vec![PollFd::new(self.supervisor, PollFlags::IN), PollFd::new(&self.children, PollFlags::IN)];
+            watched.extend(self.warden.iter().map(|warden| PollFd::new(warden, PollFlags::IN)));
+            retry_on_intr(|| poll(&mut watched, None))?;
+            let [has_order, has_wardens_order] =
+                [0, 2].map(|index| watched.get(index).is_some_and(|it| !it.revents().is_empty()));
+            if has_order {
+                let Order::Signal { number, whole_job } = self.supervisor.receive()?.0 else {
+                    return Err(Errno::PROTO.into());
+                };
+                self.deliver(Signal::from_named_raw(number).ok_or(Errno::INVAL)?, whole_job);
+            }
+            if has_wardens_order && let Some(status) = self.obey_warden()? {
+                return Ok(status);
+            }
+        }
+    }
+
+    /// Kills what the command left behind, so that nothing still writes once the run is reported over.
+    pub(super) fn end_everything(&mut self) -> io::Result<()> {
+        // "Group 1" is `kill(-1)`: every process in the namespace but init.
+        let _ = kill_process_group(Pid::INIT, Signal::KILL);
+        loop {
+            match wait(WaitOptions::empty()) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(Errno::CHILD) => return Ok(()),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Outlives the warden, so that the slow last close of the namespaces and of whatever the warden
+    /// handed over falls to this process, for which nobody waits.
+    pub(super) fn linger(mut self) {
+        while let Some(Ok((order, descriptors))) = self.warden.as_ref().map(Channel::receive) {
+            self.kept.extend(descriptors);
+            if let (WardenOrder::Pause, Some(warden)) = (order, &self.warden) {
+                let _ = warden.send(&(), &[]);
+            }
+        }
+    }
+
+    fn reap(&mut self) -> io::Result<Option<i32>> {
+        while self.children.take().is_some() {}
+        while let Some((child, status)) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
+            match (!self.pause.explains(child, status) && child == self.command, status.stopped()) {
+                (true, true) => self.supervisor.send(&Report::Stopped, &[])?,
+                (true, false) => return Ok(Some(status.as_raw())),
+                (false, _) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn obey_warden(&mut self) -> io::Result<Option<i32>> {
+        let Some(Ok((order, descriptors))) = self.warden.as_ref().map(Channel::receive) else {
+            self.warden = None;
+            return Ok(None);
+        };
+        match order {
+            WardenOrder::Keep => self.kept.extend(descriptors),
+            WardenOrder::Resume => self.pause.lift(),
+            WardenOrder::Pause => {
+                let ended = self.hold_still()?;
+                self.warden.as_ref().map_or(Ok(()), |warden| warden.send(&(), &[]))?;
+                return Ok(ended);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns the command's status if it ended meanwhile.
+    fn hold_still(&mut self) -> io::Result<Option<i32>> {
+        let start = Instant::now();
+        while !self.pause.tighten()? {
+            if start.elapsed() > pause::DEADLINE {
+                return Err(io::Error::other("its processes would not hold still, so they were ended"));
+            }
+            std::thread::sleep(BETWEEN_ATTEMPTS);
+            if let Some(status) = self.reap()? {
+                return self.end_everything().map(|()| Some(status));
+            }
+        }
+        Ok(None)
+    }
+
+    fn deliver(&self, signal: Signal, whole_job: bool) {
+        let foreground = self.terminal.and_then(Terminal::foreground);
+        let job = foreground.filter(|job| !job.is_init()).unwrap_or(self.command);
+        // An error means that the target has just ended, which the caller is about to see.
+        if whole_job {
+            let _ = kill_process_group(job, signal);
+        }
+        if !whole_job || (signal == Signal::CONT && job != self.command) {
+            let _ = kill_process(self.command, signal);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Joins the project's keeper to a run's boundary and its record.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+use std::thread::JoinHandle;
+
+use caisson_journal::Event;
+use caisson_project::{Cover, Enclosure, Guard};
+use caisson_sandbox::{Kind, Mount, Orders, Warden};
+use caisson_sys::signal::Signal;
+
+use crate::events::Events;
+
+#[derive(Debug)]
+pub(crate) struct Boundary {
+    warden: Warden,
+    orders: Orders,
+    writable: Vec<PathBuf>,
+    /// The directories that have been pinned since the start, and which they were.
+    pinned: HashSet<(PathBuf, u64, Option<std::time::SystemTime>)>,
+}
+
+/// Passes the keeper's events on from a thread of its own. A run can fill the pipe that they are printed
+/// to, and that must not hold the keeper up.
+pub(crate) struct Messenger {
+    events: Arc<Events>,
+    thread: Option<(Sender<Event>, JoinHandle<()>)>,
+}
+
+impl Boundary {
+    pub(crate) fn new(warden: Warden, orders: Orders, writable: Vec<PathBuf>) -> Self {
+        Self { warden, orders, writable, pinned: HashSet::new() }
+    }
+}
+
+impl Enclosure for Boundary {
+    fn pause(&mut self) -> io::Result<()> {
+        self.warden.pause().map_err(io::Error::other)
+    }
+
+    fn resume(&mut self) {
+        self.warden.resume();
+    }
+
+    fn cover(&mut self, guards: Vec<Guard>) -> io::Result<()> {
+        let (mut mounts, mut pins) = (Vec::new(), HashSet::new());
+        for Guard { path, cover, reason } in guards {
+            let mount = |path: &Path, kind| Mount {
+                path: path.to_owned(),
+                kind,
+                on_private: false,
+                reason: reason.clone(),
+            };
+            let can_be_renamed =
+                |above: &&Path| self.writable.iter().any(|tree| above.starts_with(tree) && above != tree);
+            for above in path.ancestors().skip(1).filter(can_be_renamed).collect::<Vec<_>>().into_iter().rev()
+            {
+                let metadata = above.symlink_metadata()?;
+                let pin = (above.to_owned(), metadata.ino(), metadata.created().ok());
+                if !self.pinned.contains(&pin) && pins.insert(pin) {
+                    mounts.push(mount(above, Kind::Pin));
+                }
+            }
+            mounts.push(mount(
+                &path,
+                match cover {
+                    Cover::Pin => Kind::Pin,
+                    Cover::Seal | Cover::Scratch(_) => Kind::Seal,
+                    Cover::With(of) => Kind::Alias { of },
+                    Cover::Hide => Kind::Hide,
+                },
+            ));
+        }
+        self.warden.cover(mounts).map_err(io::Error::other)?;
+        self.pinned.extend(pins);
+        Ok(())
+    }
+
+    fn generated_file(&mut self, path: &Path) -> io::Result<PathBuf> {
+        self.warden.generated_file(path).map_err(io::Error::other)
+    }
+
+    fn hand_over(&mut self, descriptor: BorrowedFd<'_>) {
+        self.warden.hand_over(descriptor);
+    }
+
+    fn end(&mut self) {
+        self.orders.signal(Signal::KILL, false);
+    }
+}
+
+impl Messenger {
+    pub(crate) fn new(events: Arc<Events>) -> Self {
+        Self { events, thread: None }
+    }
+
+    pub(crate) fn send(&mut self, event: Event) {
+        if self.thread.is_none() {
+            let ((sender, receiver), events) = (channel(), Arc::clone(&self.events));
+            let pass_on = move || receiver.into_iter().for_each(|event| events.note_once(event));
+            self.thread = std::thread::Builder::new()
+                .name("caisson-notices".into())
+                .spawn(pass_on)
+                .ok()
+                .map(|thread| (sender, thread));
+        }
+        match &self.thread {
+            Some((sender, _)) => drop(sender.send(event)),
+            None => self.events.note_once(event),
+        }
+    }
+}
+
+impl Drop for Messenger {
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.thread.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
+}

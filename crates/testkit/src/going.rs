@@ -1,0 +1,85 @@
+//! A run that stays open, so that a test can take turns with it.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Stdio};
+
+use crate::{World, eventually};
+
+#[derive(Debug)]
+pub struct Going {
+    supervisor: Child,
+    answers: BufReader<ChildStdout>,
+    errors: PathBuf,
+}
+
+impl World {
+    /// Returns once the run's shell is ready.
+    pub fn start(&self, flags: &str) -> Going {
+        let errors = (0..)
+            .map(|number| PathBuf::from(format!("/tmp/going-{number}")))
+            .find(|path| !path.exists())
+            .unwrap();
+        let mut command = self.run_command(
+            flags,
+            "set +e; while read -r line; do (set -e; eval \"$line\") >&2 < /dev/null; echo $?; done",
+        );
+        let mut supervisor = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(std::fs::File::create(&errors).unwrap())
+            .spawn()
+            .unwrap();
+        let mut going =
+            Going { answers: BufReader::new(supervisor.stdout.take().unwrap()), supervisor, errors };
+        going.does("true");
+        going
+    }
+}
+
+impl Going {
+    /// Whether one line of shell succeeds inside.
+    #[track_caller]
+    pub fn can(&mut self, line: &str) -> bool {
+        let mut status = String::new();
+        let asked = writeln!(self.supervisor.stdin.as_mut().unwrap(), "{line}")
+            .and_then(|()| self.answers.read_line(&mut status));
+        assert!(asked.is_ok_and(|length| length > 0), "the run ended at `{line}`: {}", self.said());
+        status == "0\n"
+    }
+
+    #[track_caller]
+    pub fn does(&mut self, line: &str) {
+        assert!(self.can(line), "`{line}` failed: {}", self.said());
+    }
+
+    /// All that Caisson and the command have printed.
+    pub fn said(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.errors).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn hears(&self, text: &str) {
+        eventually(&format!("the run says {text:?}"), || self.said().contains(text));
+    }
+
+    /// The supervisor's.
+    pub fn id(&self) -> u32 {
+        self.supervisor.id()
+    }
+
+    /// Ends the command, and returns all that was said.
+    #[track_caller]
+    pub fn end(mut self) -> String {
+        drop(self.supervisor.stdin.take());
+        assert!(self.supervisor.wait().unwrap().success(), "{}", self.said());
+        self.said()
+    }
+
+    pub fn crash(mut self) {
+        self.supervisor.kill().unwrap();
+        self.supervisor.wait().unwrap();
+        // The pipe closes when the run's processes are gone.
+        std::io::copy(&mut self.answers, &mut std::io::sink()).unwrap();
+    }
+}
