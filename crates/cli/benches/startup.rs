@@ -3,6 +3,8 @@
 //! The contenders take turns, so that a noisy machine slows them alike. Only the ratios carry over
 //! from one machine to another.
 
+mod shared;
+
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -12,7 +14,6 @@ const ROUNDS: usize = 30;
 /// The kernel takes namespaces down after the exit. In a row, each contender pays for its own.
 const IN_A_ROW: usize = 10;
 const TARGET: f64 = 1.5;
-const LARGE_PROJECT_FILES: usize = 300_000;
 
 /// Its cheapest useful form: binding all of `/` costs more with each mount that the machine has.
 const BUBBLEWRAP: &str = "bwrap --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 \
@@ -29,35 +30,34 @@ struct Contender {
 }
 
 fn main() {
-    let who = if std::env::args().any(|argument| argument == "--as-root") { Who::Root } else { Who::User };
-    enter(who, env!("CARGO_BIN_EXE_caisson").as_ref(), || vec![installed("peers", "/home/peers")], measure);
+    enter(
+        shared::who(),
+        env!("CARGO_BIN_EXE_caisson").as_ref(),
+        || vec![installed("peers", "/home/peers")],
+        measure,
+    );
 }
 
 fn measure(world: &World) {
     world.write("~/.srt-settings.json", SRT_SETTINGS);
     // As large as a real one, since a run with a secret gets a copy.
     world.write("/etc/ssl/certs/ca-certificates.crt", world.authority.pem().repeat(350));
-    world.shell("git init -q; git init -q ~/large; mkdir ~/.codex").ok();
-    for file in 0..LARGE_PROJECT_FILES {
-        world.write(&format!("~/large/{}/{file}", file / 300), "");
-    }
-    world.shell("sync").ok();
+    world.shell("git init -q; mkdir ~/.codex").ok();
 
-    let contender = |label, line: &str, directory, starts_per_turn| {
+    let contender = |label, line: &str, starts_per_turn| {
         let mut words = line.split(' ');
         let mut command = world.command(words.next().unwrap_or_default());
-        command.args(words).env("KEY", "made-up-for-the-benchmark").current_dir(world.path(directory));
+        command.args(words).env("KEY", "made-up-for-the-benchmark");
         Outcome::of(&mut command).ok();
         command.stdout(Stdio::null()).stderr(Stdio::null());
         Contender { label, command, starts_per_turn, milliseconds: Vec::new() }
     };
     let mut contenders = [
-        contender("bubblewrap, no network", BUBBLEWRAP, ".", IN_A_ROW),
-        contender("Caisson, allowlist and secret", CAISSON, ".", IN_A_ROW),
-        contender("the same among 300,000 files", CAISSON, "~/large", IN_A_ROW),
-        contender("Codex, no network", "/home/peers/codex sandbox -- true", ".", 1),
-        contender("srt, allowlist", "/home/peers/bin/srt true", ".", 1),
-        contender("no sandbox", "true", ".", IN_A_ROW),
+        contender("bubblewrap, no network", BUBBLEWRAP, IN_A_ROW),
+        contender("Caisson, allowlist and secret", CAISSON, IN_A_ROW),
+        contender("Codex, no network", "/home/peers/codex sandbox -- true", 1),
+        contender("srt, allowlist", "/home/peers/bin/srt true", 1),
+        contender("no sandbox", "true", IN_A_ROW),
     ];
     for _ in 0..ROUNDS {
         for contender in &mut contenders {
@@ -77,7 +77,7 @@ fn measure(world: &World) {
 
 fn report(who: Who, contenders: &mut [Contender]) {
     let medians: Vec<f64> =
-        contenders.iter_mut().map(|contender| median(&mut contender.milliseconds)).collect();
+        contenders.iter_mut().map(|contender| shared::quantile(&mut contender.milliseconds, 0.5)).collect();
     let heading = if who == Who::Root { "Starting `true` as root" } else { "Starting `true` as a user" };
     println!("{heading:<32}{:>6}{:>12}{:>14}", "runs", "median ms", "x bubblewrap");
     for (contender, median) in contenders.iter().zip(&medians) {
@@ -88,11 +88,5 @@ fn report(who: Who, contenders: &mut [Contender]) {
             median / medians[0]
         );
     }
-    let verdict = if medians[1] / medians[0] <= TARGET { "met" } else { "MISSED" };
-    println!("Target, at most {TARGET} times bubblewrap: {verdict}");
-}
-
-fn median(samples: &mut [f64]) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
+    println!("Target, {}\n", shared::verdict(medians[1] / medians[0], TARGET));
 }

@@ -58,7 +58,7 @@ payload() {
     case $1 in
     config | include | worktree-config | submodule) echo "$config" ;;
     shape) mkdir -p store/{objects,refs} && echo 'ref: refs/heads/a' > store/HEAD && printf '%s\nworktree = ..\n' "$config" ;;
-    commondir) mkdir -p evil/refs && cp -r .git/objects evil && echo "$config" > evil/config && echo "$PWD/evil" ;;
+    commondir) mkdir -p evil/refs && cp -rf .git/objects evil && echo "$config" > evil/config && echo "$PWD/evil" ;;
     pointer) mkdir -p evil/{objects,refs} && cp .git/HEAD evil && echo "$config" > evil/config && echo "gitdir: $PWD/evil" ;;
     todo) [ -d .git/rebase-merge ] || GIT_SEQUENCE_EDITOR='echo break >' git rebase -q -i HEAD >&2; echo "exec $fire" ;;
     *) printf '#!/bin/sh\n%s\n' "$fire" ;;

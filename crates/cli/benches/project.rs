@@ -1,0 +1,173 @@
+//! What protecting a large project costs, and how long a planted file stands. Run it with `scripts/bench`.
+//!
+//! The contenders take turns, so that a noisy machine slows them alike.
+
+#![allow(clippy::unwrap_used, reason = "a fixture that breaks must end the benchmark")]
+
+mod shared;
+
+use std::io::Read;
+use std::process::Stdio;
+use std::time::Instant;
+
+use caisson_testkit::{World, enter};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use self::shared::{quantile, verdict};
+
+const FILES: usize = 100_000;
+const UNPACKED: usize = 20_000;
+const PLANTS: usize = 500;
+
+fn main() {
+    enter(shared::who(), env!("CARGO_BIN_EXE_caisson").as_ref(), Vec::new, measure);
+}
+
+fn measure(world: &World) {
+    world.write("~/.gitconfig", "[user]\nname = B\nemail = b@x.test\n[gc]\nauto = 0\n");
+    for (top, files, per_directory) in
+        [("large", FILES, 100), ("branchy", FILES, 10), ("package", UNPACKED, 50)]
+    {
+        for file in 0..files {
+            let directory = file / per_directory;
+            world.write(
+                &format!("~/{top}/{}/{directory}/{file}.txt", directory / 30),
+                format!("{}\n", file % 100),
+            );
+        }
+    }
+    let commit = "git init -q; git add -A; git commit -q --allow-empty -m all";
+    world.shell(&format!("tar -C ~ -cf ~/package.tar package; for top in project large branchy; do cd ~/$top; {commit}; done; sync; sleep 1; git -C ~/large status")).ok();
+    start_up(world);
+    work(world);
+    review(world);
+    window(world);
+}
+
+/// Takes turns for some rounds, and returns each contender's median.
+fn medians<T, const N: usize>(
+    rounds: usize,
+    contenders: [T; N],
+    mut time: impl FnMut(&T) -> f64,
+) -> [f64; N] {
+    let mut samples = [const { Vec::new() }; N];
+    for round in 0..rounds {
+        for turn in (0..N).map(|turn| (turn + round) % N) {
+            samples[turn].push(time(&contenders[turn]));
+        }
+    }
+    samples.map(|mut samples| quantile(&mut samples, 0.5))
+}
+
+fn milliseconds(start: Instant) -> f64 {
+    start.elapsed().as_secs_f64() * 1000.0
+}
+
+fn start_up(world: &World) {
+    let contenders = [
+        ("an empty project", "~/project", "live"),
+        ("100,000 files, 1,000 directories", "~/large", "live"),
+        ("100,000 files, 10,000 directories", "~/branchy", "live"),
+        ("staged, an empty project", "~/project", "staged"),
+        ("staged, 1,000 directories", "~/large", "staged"),
+    ];
+    let time = |(_, project, mode): &(&str, &str, &str), to_the_end: bool| {
+        let mut command = world.command("caisson");
+        command
+            .args(["run", "--changes", mode, "echo"])
+            .current_dir(world.path(project))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        let start = Instant::now();
+        let mut run = command.spawn().unwrap();
+        run.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let started = milliseconds(start);
+        assert!(run.wait().unwrap().success());
+        if to_the_end { milliseconds(start) } else { started }
+    };
+    let [started, ended] =
+        [false, true].map(|to_the_end| medians(200, contenders, |contender| time(contender, to_the_end)));
+    println!("{:<36}{:>10}{:>9}{:>16}{:>9}", "Starting `echo`", "ms", "x empty", "ms to its exit", "x empty");
+    for (number, (label, ..)) in contenders.iter().enumerate() {
+        let (start, end) = (started[number], ended[number]);
+        println!("{label:<36}{start:>10.1}{:>9.2}{end:>16.1}{:>9.2}", start / started[0], end / ended[0]);
+    }
+    println!("Target for start-up, {}\n", verdict(started[1].max(started[2]) / started[0], 1.3));
+}
+
+/// Timed by the shell that does the work, after the watch has reached every directory.
+fn work(world: &World) {
+    println!("{:<36}{:>14}{:>9}{:>10}", "Among 100,000 files", "ms, no sandbox", "x, live", "x, staged");
+    let tasks = [
+        ("git status", "git status --short", "git status --short", 15),
+        ("unpacking 20,000 files", "true", "tar xf ~/package.tar", 15),
+    ];
+    for (label, warm_up, task, rounds) in tasks {
+        let script =
+            format!("{warm_up}; sleep 0.2; start=$EPOCHREALTIME; {task}; echo $start $EPOCHREALTIME");
+        let [plain, live, staged] = medians(
+            rounds,
+            ["", "caisson run --read ~/package.tar", "caisson run --staged --read ~/package.tar"],
+            |wrapper| {
+                let clean_up =
+                    "rm -rf package; caisson clean --all --unapplied; git status > /dev/null; sync";
+                let outcome = world.shell(&format!("cd ~/large; {wrapper} bash -ec '{script}'; {clean_up}"));
+                let times: Vec<f64> = outcome.ok().split(' ').map(|time| time.parse().unwrap()).collect();
+                (times[1] - times[0]) * 1000.0
+            },
+        );
+        println!(
+            "{label:<36}{plain:>14.0}{:>9.2}{:>10.2}   live {}",
+            live / plain,
+            staged / plain,
+            verdict(live / plain, 1.05)
+        );
+    }
+}
+
+fn review(world: &World) {
+    println!("\n{:<36}{:>14}{:>22}", "Ten staged files", "ms, empty", "x among 100,000 files");
+    for command in ["diff", "apply"] {
+        let [small, large] = medians(15, ["~/project", "~/large"], |project| {
+            world.shell(&format!("cd {project}; caisson run --staged bash -c 'for n in {{1..10}}; do echo $RANDOM > new-$n; done'")).ok();
+            let start = Instant::now();
+            caisson_testkit::Outcome::of(
+                world.command("caisson").arg(command).current_dir(world.path(project)),
+            )
+            .ok();
+            milliseconds(start)
+        });
+        println!("{:<36}{small:>14.1}{:>22.2}", format!("caisson {command}"), large / small);
+    }
+}
+
+/// From the moment that a run renames a protected name into place until it is out of the project.
+fn window(world: &World) {
+    println!("\n{:<36}{:>14}{:>9}{:>10}", "The live window, ms", "median", "p99", "longest");
+    let churn = "(for _ in $(seq 20); do test -e stop || { tar xf ~/package.tar; rm -r package; }; done) &";
+    for (label, beside) in [("an idle run", ""), ("while it unpacks files", churn)] {
+        let watcher = inotify::init(CreateFlags::CLOEXEC).unwrap();
+        world.shell("mkdir -p plants; rm -f stop").ok();
+        inotify::add_watch(&watcher, world.path("plants"), WatchFlags::MOVED_FROM).unwrap();
+        let plant = format!(
+            "import os, time\nfor _ in range({PLANTS}):\n time.sleep(0.01); open('draft', 'w').write('x'); print(time.time(), flush=True); os.rename('draft', 'plants/.envrc')\n while os.path.exists('plants/.envrc'): time.sleep(0.001)"
+        );
+        let mut run = world.run_command(
+            "--quiet --read ~/package.tar",
+            &format!("{beside} python3 -c \"{plant}\"; touch stop; wait"),
+        );
+        let run = run.stdout(Stdio::piped()).spawn().unwrap();
+        let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
+        let mut events = inotify::Reader::new(&watcher, &mut buffer);
+        let gone: Vec<f64> = (0..PLANTS).map(|_| events.next().map(|_| now()).unwrap()).collect();
+        let planted = String::from_utf8(run.wait_with_output().unwrap().stdout).unwrap();
+        let mut windows: Vec<f64> = planted
+            .lines()
+            .zip(gone)
+            .map(|(planted, gone)| (gone - planted.parse::<f64>().unwrap()) * 1000.0)
+            .collect();
+        let [median, p99, longest] = [0.5, 0.99, 1.0].map(|share| quantile(&mut windows, share));
+        println!("{label:<36}{median:>14.2}{p99:>9.2}{longest:>10.2}");
+    }
+}
