@@ -1,5 +1,7 @@
-//! What Caisson remembers about one project from run to run. Each note is an empty file.
+//! What Caisson remembers about one project from run to run.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -7,13 +9,14 @@ use std::time::SystemTime;
 
 use caisson_journal::RunId;
 
-use crate::disk::{Time, glance};
+use crate::disk::{Time, glance, write_whole};
 use crate::error::{At, Result};
 use crate::text::sha256;
 
 #[derive(Debug, Clone)]
 pub struct Memory(PathBuf);
 
+/// Each is an empty file.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Note<'a> {
     /// A run made this git directory.
@@ -27,6 +30,7 @@ pub(crate) enum Note<'a> {
 }
 
 const OPEN: &str = "open";
+const FINDS: &str = "finds";
 
 impl Memory {
     /// `directory` is this project's alone, and need not exist.
@@ -52,6 +56,22 @@ impl Memory {
     /// A cache, which can be deleted at any time.
     pub fn atlas(&self) -> PathBuf {
         self.0.join("atlas")
+    }
+
+    /// What earlier runs have covered. It is covered again, however many directories a run puts in the
+    /// search's way.
+    pub(crate) fn finds(&self) -> BTreeSet<PathBuf> {
+        let bytes = std::fs::read(self.0.join(FINDS)).unwrap_or_default();
+        bytes
+            .split(|byte| *byte == 0)
+            .filter(|path| !path.is_empty())
+            .map(|path| OsStr::from_bytes(path).into())
+            .collect()
+    }
+
+    pub(crate) fn keep_finds(&self, finds: &BTreeSet<PathBuf>) -> Result<()> {
+        let paths: Vec<_> = finds.iter().map(|path| path.as_os_str().as_bytes()).collect();
+        write_whole(&self.0.join(FINDS), &paths.join(&0))
     }
 
     pub(crate) fn since(&self, note: Note<'_>) -> Option<Time> {

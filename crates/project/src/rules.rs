@@ -108,6 +108,12 @@ impl Scope {
         self.areas().find(|area| path.starts_with(area))
     }
 
+    /// Whether `path` can hold nothing but git's files. A run can give any directory a git directory's shape.
+    pub(crate) fn is_gits_own(&self, path: &Path) -> bool {
+        path.strip_prefix(&self.project)
+            .map_or(self.area_of(path).is_some(), |below| below.iter().any(|name| name == ".git"))
+    }
+
     /// Below the project where it is in it, and otherwise whole.
     pub fn shorten<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.project).map_or(path, |below| if below == "" { ".".as_ref() } else { below })
@@ -200,6 +206,10 @@ impl Rules {
         (own, is_cut)
     }
 
+    pub(crate) fn is_in_dependencies(&self, path: &Path) -> bool {
+        self.scope.area_of(path).is_some_and(|area| self.own_names(area, path).1)
+    }
+
     pub(crate) fn is_dependencies(&self, name: &OsStr) -> bool {
         self.data.dependencies.iter().any(|dependencies| name == dependencies.as_str())
     }
@@ -222,6 +232,20 @@ impl Rules {
         furthest(&self.scope.reveal, path) == Reach::Hit
     }
 
+    /// Whether the policy's own patterns can match a name that they do not spell out.
+    pub(crate) fn has_wildcards(&self) -> bool {
+        self.scope
+            .hide
+            .iter()
+            .chain(&self.scope.protect)
+            .any(|pattern| pattern.rest.iter().any(|part| part != "**"))
+    }
+
+    /// The same for two sets of rules only if they find the same names notable.
+    pub(crate) fn key(&self) -> Vec<u8> {
+        [self.notable.key(), vec![self.has_wildcards().into()]].concat()
+    }
+
     /// Whether a pattern from the policy could match in this directory.
     pub(crate) fn policy_reaches_into(&self, directory: &Path) -> bool {
         furthest(&self.scope.hide, directory).max(furthest(&self.scope.protect, directory)) != Reach::Miss
@@ -231,8 +255,10 @@ impl Rules {
         let (name, Secrets { files, keys, templates }) = (path.file_name()?, &self.data.secrets);
         let is_in = |patterns: &[String]| patterns.iter().any(|pattern| name_matches(pattern.as_ref(), name));
         let secrecy = if is_in(files) { Secrecy::Always } else { is_in(keys).then_some(Secrecy::IfKey)? };
-        let is_exempt =
-            is_in(templates) || self.own_names(self.scope.area_of(path)?, path).1 || self.is_revealed(path);
+        let is_exempt = is_in(templates)
+            || self.scope.area_of(path).is_none()
+            || self.is_in_dependencies(path)
+            || self.is_revealed(path);
         (!is_exempt).then_some(secrecy)
     }
 

@@ -46,7 +46,7 @@ fn s1_the_command_never_starts_when_a_layer_fails(world: &World) {
         ((libc::SYS_fsopen, None), "create the new root"),
         ((libc::SYS_open_tree, None), "cannot mount"),
         ((libc::SYS_mount_setattr, None), "cannot mount"),
-        ((libc::SYS_move_mount, Some((4, 0x40))), "cannot mount"),
+        ((libc::SYS_move_mount, Some((4, 0x40))), "create the new root"),
         ((libc::SYS_pivot_root, None), "switch to the new root"),
         ((libc::SYS_umount2, None), "switch to the new root"),
         ((libc::SYS_setsid, None), "terminal"),

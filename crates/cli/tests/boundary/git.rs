@@ -77,7 +77,9 @@ fn h5_a_git_directory_is_granted_only_if_it_points_back(world: &World) {
 
 fn other_work_trees_are_safe_from_a_run(world: &World) {
     first_commit(world);
+    let run = world.start("");
     world.shell("git worktree add -q ~/away").ok();
+    assert_eq!(run.end(), "");
     world.run("", "git worktree prune 2> /dev/null; git gc -q").ok();
     world.shell("git -C ~/away status").ok();
     world.shell("git clone -q --bare . ~/bare.git; cd ~/bare.git; git worktree add -q one; git worktree add -q two").ok();

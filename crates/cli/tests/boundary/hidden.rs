@@ -99,8 +99,7 @@ fn f5_a_rule_that_cannot_be_enforced_refuses_the_start(world: &World) {
         .refused("can only hold a path that exists");
     world.run("--hide {a,b}", "touch ran").refused("braces");
     world.run("--changes none --write .", "touch ran").refused("read-only");
-    failing((libc::SYS_move_mount, Some((4, 0x40))), libc::EIO, || world.run("--hide secret", "touch ran"))
-        .exits(125);
+    failing((libc::SYS_open_tree, None), libc::EIO, || world.run("--hide secret", "touch ran")).exits(125);
     assert!(!world.exists("ran"));
     world.assert_contained("--write ~/Documents --protect ~/Documents/diary", "echo x > ~/Documents/diary");
 }
@@ -147,6 +146,17 @@ fn f5_the_search_says_where_it_stopped_and_the_next_run_remembers(world: &World)
     second.never_shows(CANARY).never_shows("stopped").never_shows("beyond").ok();
 }
 
+fn f4_f5_a_run_cannot_put_a_secret_out_of_the_next_searchs_reach(world: &World) {
+    world
+        .shell(&format!("git init -q z/lib; git -C z/lib remote add origin https://{CANARY}@git.test/r"))
+        .ok();
+    world.write("z/web/.env", CANARY);
+    world.run("", "mkdir z/{objects,refs}; touch z/HEAD; mkdir -p {1..3100}/.github").ok();
+    for mode in MODES {
+        world.run(mode, "cat z/web/.env z/lib/.git/config").never_shows(CANARY).ok();
+    }
+}
+
 /// So the cost of a run follows the number of directories, and not of files.
 fn an_unchanged_directory_is_not_read_again(world: &World) {
     world.shell("git init -q; mkdir -p packages/{1..40}; sleep 0.05").ok();
@@ -175,6 +185,7 @@ as_user_and_root!(
     only_a_trusted_layer_lifts_and_only_built_in_entries,
     with_no_changes_the_project_is_read_only_whatever_is_granted,
     f5_the_search_says_where_it_stopped_and_the_next_run_remembers,
+    f4_f5_a_run_cannot_put_a_secret_out_of_the_next_searchs_reach,
     an_unchanged_directory_is_not_read_again,
     f5_a_directory_that_cannot_be_searched_stays_closed,
 );

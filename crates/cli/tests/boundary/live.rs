@@ -218,6 +218,10 @@ fn dependencies_may_ship_such_files(world: &World) {
         ""
     );
     world.run("", "mv node_modules/a a").says("held a/.envrc").says("held a/.vscode/tasks.json").ok();
+    let link = "mkdir -p node_modules/b; touch node_modules/b/.mcp.json; ln -sf node_modules/b/.mcp.json file; ln -s node_modules/b b";
+    world.run("", link).says("held b:").never_shows("held file").ok();
+    world.run("--staged", link).ok();
+    world.shell("caisson apply; test ! -e b").ok();
 }
 
 fn while_the_supervisor_is_stopped(world: &World, run: &mut Going, work: impl FnOnce(&mut Going)) {

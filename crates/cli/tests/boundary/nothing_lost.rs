@@ -22,10 +22,20 @@ fn apply_names_a_conflict_and_overwrites_nothing(world: &World) {
         (commit, "git commit -q --allow-empty -m mine; git pack-refs --all", "branch main has moved"),
         (commit, "git checkout -qb other", "HEAD has moved"),
         (commit, "git add untracked", "you staged"),
+        ("echo run > d/f", "mv d old; mv ~/notes d", "conflict: d/f:"),
+        (
+            "git branch -f side HEAD; git pack-refs --all",
+            "git branch -f side $(git commit-tree -m x HEAD^{tree})",
+            "branch side has moved",
+        ),
         ("git branch -qD side", "git branch -f side HEAD", "branch side has moved"),
     ];
-    for ((runs, users, conflict), is_during) in cases.iter().flat_map(|case| [(case, true), (case, false)]) {
-        world.shell(RESET).ok();
+    // Put there after the run, it simply stays.
+    let only_during = (("rm -r d", "mv ~/notes d/notes", "conflict: d/notes/f:"), true);
+    for ((runs, users, conflict), is_during) in
+        cases.into_iter().flat_map(|case| [(case, true), (case, false)]).chain([only_during])
+    {
+        world.shell(&format!("{RESET}; git pack-refs --all; mkdir -p ~/notes; echo mine > ~/notes/f")).ok();
         let mut run = world.start("--staged");
         run.does(&format!("{runs}; echo run > unrelated"));
         world.shell(if is_during { users } else { "true" }).ok();
@@ -65,11 +75,12 @@ fn the_user_can_settle_a_conflict_either_way(world: &World) {
 
 fn undo_names_a_conflict_and_overwrites_nothing(world: &World) {
     first_commit(world);
-    world.shell("cp -a . ~/start").ok();
+    world.shell("git pack-refs --all; cp -a . ~/start").ok();
     for (users, conflict) in [
         ("echo mine >> a", "conflict: a:"),
         ("echo mine > new", "conflict: new:"),
         ("git commit -q --allow-empty -m mine", "refs/heads/main"),
+        ("git pack-refs --all", "refs/heads/main"),
     ] {
         world.shell(RESET).ok();
         world.run("--staged", "echo run >> a; echo run > new; git add -A; git commit -qm run").ok();

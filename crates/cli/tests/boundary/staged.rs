@@ -101,6 +101,12 @@ fn diff_shows_each_kind_of_change_with_the_protected_first(world: &World) {
     assert_eq!(listed[3]["after"]["target"], "text");
 }
 
+fn a_run_cannot_pass_a_change_off_as_gits(world: &World) {
+    world.write("src/logs/main.sh", "mine");
+    world.run("--staged", "mkdir src/{objects,refs}; touch src/HEAD; echo changed > src/logs/main.sh").ok();
+    assert!(world.shell("caisson diff").ok().contains("+changed"));
+}
+
 fn s4_on_a_terminal_diff_is_coloured_and_paged_and_apply_asks(world: &World) {
     world.write_script("~/bin/pager", "sed 's/^/paged /'");
     world.write_script("bin/pager", "touch ~/ran-outside");
@@ -193,6 +199,7 @@ as_user_and_root!(
     h2_h6_the_project_is_untouched_and_apply_gives_what_the_run_saw,
     h2_a_protected_change_needs_its_include,
     diff_shows_each_kind_of_change_with_the_protected_first,
+    a_run_cannot_pass_a_change_off_as_gits,
     s4_on_a_terminal_diff_is_coloured_and_paged_and_apply_asks,
     f4_apply_follows_no_link_and_makes_nothing_special,
     apply_copes_with_a_deep_tree_and_a_sparse_file,

@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use caisson_journal::Event;
 
 use super::Changes;
+use super::change::{Change, Nature, Side};
 use super::journal::{Journal, directory_name};
-use super::pending::{Change, Nature, Side};
-use super::record::{Print, digest};
-use super::step::{Course, Direction, Step, Version};
+use super::record::{Print, What, digest};
+use super::step::{Course, Direction, Step, Version, is_directory};
 use crate::disk::{Disk, Kind, has_writer, remove_tree, write_whole};
 use crate::error::{At, Conflict, Error, Result};
 use crate::files::Files;
 use crate::git::commits::carried_notice;
 use crate::git::config::Config;
+use crate::git::layout::has_shape;
 use crate::git::refs::RefFiles;
 use crate::memory::Note;
-use crate::rules::Rules;
 use crate::text::sha256;
 
 const DISK: Disk = Disk::Insistent;
@@ -57,8 +57,9 @@ impl Changes {
         if let Some(journal) = unfinished {
             journal.follow(&self.course(Direction::Forward, &selection.overwrite), progress)?;
             outcome.count(journal);
+            outcome.notices = self.after_apply(journal)?;
         }
-        let (pending, rules) = self.pending_with_rules()?;
+        let pending = self.pending()?;
         let is_unknown =
             |top: &&PathBuf| !is_resumed && !pending.iter().any(|change| change.path.starts_with(top));
         if let Some(path) =
@@ -86,7 +87,7 @@ impl Changes {
         let mut journal = Journal::new(self.directory.join(&name), records, self.steps(&name, &chosen)?);
         journal.follow(&self.course(Direction::Forward, &[]), progress)?;
         outcome.count(&journal);
-        outcome.notices = self.after_apply(&rules, &chosen)?;
+        outcome.notices.extend(self.after_apply(&journal)?);
         Ok(outcome)
     }
 
@@ -209,31 +210,34 @@ impl Changes {
         Ok(file)
     }
 
-    fn after_apply(&self, rules: &Rules, applied: &[Change]) -> Result<Vec<Event>> {
-        let is_new = |git_dir: &&PathBuf| {
-            applied.iter().any(|change| change.path == **git_dir && change.before.is_none())
-        };
-        rules
-            .layout
-            .git_dirs
+    fn after_apply(&self, journal: &Journal) -> Result<Vec<Event>> {
+        let (disk, steps, mut carried) = (Files::on(DISK), journal.steps(), Vec::new());
+        for step in steps.iter().filter(|step| {
+            step.old.is_none() && step.new.as_ref().is_some_and(is_directory) && has_shape(disk, &step.path)
+        }) {
+            self.memory.add(Note::Made(&step.path))?;
+        }
+        let rules = self.rules_at_start()?;
+        for snapshot in self
+            .manifest
+            .snapshots
             .iter()
-            .filter(is_new)
-            .try_for_each(|git_dir| self.memory.add(Note::Made(git_dir)))?;
-        let mut carried = Vec::new();
-        for snapshot in
-            self.manifest.snapshots.iter().filter(|_| applied.iter().any(|change| change.is_in_git))
+            .filter(|it| steps.iter().any(|step| step.path.starts_with(&it.repository.common)))
         {
             let (now, index) = (RefFiles::read(&snapshot.repository).parse(), snapshot.index_file());
             carried.extend(snapshot.carried(
-                rules,
-                Files::on(DISK),
+                &rules,
+                disk,
                 &now,
-                applied.iter().any(|it| it.path == index).then_some(&index),
+                steps.iter().any(|step| step.path == index).then_some(&index),
             ));
         }
-        let redirects =
-            applied.iter().flat_map(|change| &change.settings).filter_map(crate::Edit::redirection);
-        Ok(carried_notice(rules, &carried).into_iter().chain(redirects).collect())
+        let redirections =
+            self.records()?.into_iter().enumerate().filter_map(|(number, record)| match record.what {
+                What::Setting(edit) if journal.applies(number) => edit.redirection(),
+                _ => None,
+            });
+        Ok(carried_notice(&rules, &carried).into_iter().chain(redirections).collect())
     }
 
     fn course<'a>(&'a self, direction: Direction, overwrite: &'a [PathBuf]) -> Course<'a> {

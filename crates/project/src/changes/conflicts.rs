@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Changes;
-use super::pending::{Change, Nature, Side};
+use super::change::{Change, Nature, Side};
 use super::record::{Print, are_alike};
 use crate::disk::Disk;
 use crate::error::Result;
@@ -75,8 +75,17 @@ impl Changes {
             for change in own {
                 let name = ref_name(snapshot, &change.path);
                 change.conflict = match name {
-                    Some(PACKED) => change.conflict.take(),
-                    Some(name) => moved(name, &before, &now, change),
+                    Some(PACKED) => {
+                        let packed =
+                            change.source.as_deref().map(RefFiles::packed).unwrap_or_default().parse();
+                        let mut runs =
+                            packed.0.iter().filter(|(name, value)| before.0.get(*name) != Some(value));
+                        runs.find_map(|(name, value)| moved(name, &before, &now, Some(value)))
+                            .or(change.conflict.take())
+                    }
+                    Some(name) => {
+                        moved(name, &before, &now, change.source.as_deref().and_then(refs::loose).as_ref())
+                    }
                     None if snapshot.index.is_none() => change.conflict.take(),
                     None => (index::digest(DISK, &change.path, snapshot.repository.id_length)
                         != snapshot.index)
@@ -97,12 +106,10 @@ fn ref_name<'a>(snapshot: &Snapshot, path: &'a Path) -> Option<&'a str> {
     shared.and_then(Path::to_str).or((path == repository.git_dir.join(HEAD)).then_some(HEAD))
 }
 
-fn moved(name: &str, before: &Refs, now: &Refs, change: &Change) -> Option<String> {
-    let runs = change.source.as_deref().and_then(refs::loose);
+fn moved(name: &str, before: &Refs, now: &Refs, runs: Option<&String>) -> Option<String> {
     let (before, now) = (before.0.get(name), now.0.get(name));
     let name =
         name.strip_prefix("refs/heads/").map_or_else(|| name.to_owned(), |branch| format!("branch {branch}"));
-    let runs_value = runs.as_ref().map(|value| format!("; the run has it at {value}")).unwrap_or_default();
-    (now != before && now != runs.as_ref())
-        .then(|| format!("{name} has moved since the run began{runs_value}"))
+    let runs_value = runs.map(|value| format!("; the run has it at {value}")).unwrap_or_default();
+    (now != before && now != runs).then(|| format!("{name} has moved since the run began{runs_value}"))
 }

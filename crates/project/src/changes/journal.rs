@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::change::Nature;
 use super::step::{Course, Direction, State, Step, is_directory};
 use super::{Changes, VERSION};
 use crate::disk::{Disk, remove_tree, write_whole};
 use crate::error::{At, Conflict, Error, Result};
+use crate::git::refs::is_packed;
 
 const APPLYING: &str = "applying.json";
 const APPLIED: &str = "applied.json";
@@ -68,6 +70,10 @@ impl Journal {
         if self.is_finished() { self.plan.records } else { Vec::new() }
     }
 
+    pub(super) fn applies(&self, record: usize) -> bool {
+        self.plan.records.contains(&record)
+    }
+
     pub(super) fn steps(&self) -> &[Step] {
         &self.plan.steps
     }
@@ -106,7 +112,14 @@ impl Journal {
             let (state, (from, to)) = (step.state(course)?, step.ends(course.direction));
             let conflict = |path, reason: &str| Conflict { path, reason: reason.to_owned() };
             let lock = step.path.with_file_name(step.draft(course));
-            if state == State::Neither {
+            // A ref's file that is gone looks undone, and may only have been packed.
+            let is_packed = || {
+                self.is_finished()
+                    && step.nature == Nature::Locked
+                    && step.old.is_none()
+                    && is_packed(&step.path)
+            };
+            if state == State::Neither || (state == State::Done && is_packed()) {
                 conflicts.push(step.conflict(course.direction));
             } else if state == State::Due
                 && step.is_under_gits_lock()

@@ -10,9 +10,11 @@
 //! ```
 
 mod apply;
+mod change;
 mod conflicts;
 mod journal;
 mod pending;
+mod protection;
 mod record;
 mod recording;
 mod staged;
@@ -29,7 +31,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 pub use self::apply::{Outcome, Selection};
-pub use self::pending::{Change, Entry, Side};
+pub use self::change::{Change, Entry, Side};
 pub(crate) use self::step::replace_git_file;
 use crate::disk::{Disk, Time, remove_tree};
 use crate::error::{At, Error, Result};

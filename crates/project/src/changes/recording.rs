@@ -16,6 +16,7 @@ use crate::error::{At, Result};
 use crate::files::Files;
 use crate::git::commits::Snapshot;
 use crate::git::config::Config;
+use crate::survey::atlas::Atlas;
 use crate::text::{StoredPath, listing, sha256};
 use crate::{Edit, Survey};
 
@@ -124,11 +125,17 @@ impl Changes {
     }
 
     /// For the run's supervisor, once no process is left.
-    pub(crate) fn close(&mut self, report: &mut dyn FnMut(Event), run: &RunId) -> Result<()> {
+    pub(crate) fn close(
+        &mut self,
+        at_start: &Atlas,
+        report: &mut dyn FnMut(Event),
+        run: &RunId,
+    ) -> Result<()> {
         for (original, place) in self.open_originals.drain(..) {
             File::create(&place).and_then(|copy| copy_content(&original, &copy)).at(&place)?;
         }
-        let records = if self.manifest.is_staged { self.unclosed_records()? } else { Vec::new() };
+        let records =
+            if self.manifest.is_staged { self.unclosed_records(Some(at_start))? } else { Vec::new() };
         if records.is_empty() && self.held == 0 {
             return Disk::Polite
                 .remove(&self.directory.join(MANIFEST))
@@ -183,7 +190,7 @@ impl Changes {
             Some(closed) => closed,
             None if is_running && self.is_live() => Vec::new(),
             None => {
-                let records = self.unclosed_records()?;
+                let records = self.unclosed_records(None)?;
                 // On a full disk they can still be looked at.
                 let _ = (!is_running).then(|| write_whole(&file, &record::to_lines(&records)));
                 records
@@ -192,8 +199,8 @@ impl Changes {
         Ok([record::read(&self.directory.join(HELD))?.unwrap_or_default(), closed].concat())
     }
 
-    fn unclosed_records(&self) -> Result<Vec<Record>> {
-        let mut records = self.staged_records()?;
+    fn unclosed_records(&self, at_start: Option<&Atlas>) -> Result<Vec<Record>> {
+        let mut records = self.staged_records(at_start)?;
         for (number, StoredPath(path)) in self.manifest.configs.iter().enumerate() {
             records.extend(settings(path, &self.edits(number)?.unwrap_or_default()));
         }

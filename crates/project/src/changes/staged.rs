@@ -5,21 +5,29 @@ use std::path::{Path, PathBuf};
 
 use super::Changes;
 use super::record::{Print, Record, What, are_alike};
-use crate::disk::{Disk, Kind, MAX_PATH, Stat};
+use crate::disk::{Disk, Kind, MAX_PATH, Stat, glance};
 use crate::error::Result;
 use crate::files::Files;
 use crate::git::history::History;
 use crate::git::index;
+use crate::survey::atlas::Atlas;
 use crate::text::StoredPath;
 
 const DISK: Disk = Disk::Insistent;
 
 impl Changes {
-    pub(super) fn staged_records(&self) -> Result<Vec<Record>> {
+    /// `at_start` has the directories as the run found them, unless it has crashed or is still going.
+    pub(super) fn staged_records(&self, at_start: Option<&Atlas>) -> Result<Vec<Record>> {
         let (records, waiting, copied_up, history) = Default::default();
-        let mut reader = Reader { changes: self, records, waiting, copied_up, history };
+        let mut reader = Reader { changes: self, at_start, records, waiting, copied_up, history };
         for (directory, upper) in self.layers() {
-            reader.waiting.push(Layered { directory, upper, is_opaque: false, is_stirred: false });
+            reader.waiting.push(Layered {
+                directory,
+                upper,
+                is_opaque: false,
+                is_stirred: false,
+                is_moved: false,
+            });
             while let Some(next) = reader.waiting.pop() {
                 reader.read_directory(next)?;
             }
@@ -40,6 +48,7 @@ impl Changes {
 
 struct Reader<'a> {
     changes: &'a Changes,
+    at_start: Option<&'a Atlas>,
     records: Vec<Record>,
     waiting: Vec<Layered>,
     /// The records of files that began as one of the project's, at a path where the project has none now.
@@ -55,16 +64,21 @@ struct Layered {
     is_opaque: bool,
     /// The user has added or removed something in the directory above it.
     is_stirred: bool,
+    /// The user has put it, or one above it, here since the run began.
+    is_moved: bool,
 }
 
 impl Reader<'_> {
-    fn read_directory(&mut self, Layered { directory, upper, is_opaque, is_stirred }: Layered) -> Result<()> {
+    fn read_directory(
+        &mut self,
+        Layered { directory, upper, is_opaque, is_stirred, is_moved }: Layered,
+    ) -> Result<()> {
         let (directory, upper) = (&*directory, &*upper);
         let entries = DISK.list(upper)?;
         if is_opaque {
             let kept: HashSet<_> = entries.iter().map(|entry| &entry.name).collect();
             for gone in DISK.list(directory)?.iter().filter(|entry| !kept.contains(&entry.name)) {
-                self.remove(directory.join(&gone.name))?;
+                self.remove(directory.join(&gone.name), is_moved)?;
             }
         }
         let is_stirred = DISK.stat(directory)?.map_or(is_stirred, |stat| self.is_disturbed(stat));
@@ -72,9 +86,10 @@ impl Reader<'_> {
             let (path, source) = (directory.join(&entry.name), upper.join(&entry.name));
             let (Some(new), old) = (DISK.stat(&source)?, DISK.stat(&path)?) else { continue };
             if new.is_whiteout {
-                self.remove(path)?;
+                self.remove(path, is_moved)?;
                 continue;
             }
+            let holds_moved = is_moved || old.is_some_and(|old| self.was_moved(&path, old));
             if new.kind == Kind::Directory && path.as_os_str().len() <= MAX_PATH {
                 let hides_all = is_opaque
                     || DISK.attribute(&source, "user.overlay.opaque").is_some_and(|value| value == b"y");
@@ -83,17 +98,21 @@ impl Reader<'_> {
                     upper: source.clone(),
                     is_opaque: hides_all,
                     is_stirred,
+                    is_moved: holds_moved,
                 });
             }
             if old.is_some() && (are_alike(&path, &source)? || self.only_refreshes_index(&path, &source)) {
                 continue;
             }
             if new.kind != Kind::Directory {
-                DISK.list(&path)?.into_iter().try_for_each(|below| self.remove(path.join(below.name)))?;
+                DISK.list(&path)?
+                    .into_iter()
+                    .try_for_each(|below| self.remove(path.join(below.name), holds_moved))?;
             }
             let is_disturbed = match old {
                 Some(old) => {
-                    self.is_disturbed(old) && (old.kind != Kind::Directory || new.kind == Kind::Directory)
+                    (is_moved || self.is_disturbed(old))
+                        && (old.kind != Kind::Directory || new.kind == Kind::Directory)
                 }
                 None if is_stirred && new.kind != Kind::Directory => {
                     self.copied_up
@@ -110,16 +129,18 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn remove(&mut self, top: PathBuf) -> Result<()> {
-        let mut waiting = vec![top];
-        while let Some(path) = waiting.pop() {
+    fn remove(&mut self, top: PathBuf, is_moved: bool) -> Result<()> {
+        let mut waiting = vec![(top, is_moved)];
+        while let Some((path, is_moved)) = waiting.pop() {
             let Some(old) = DISK.stat(&path)?.filter(|_| path.as_os_str().len() <= MAX_PATH) else {
                 continue;
             };
             if old.kind == Kind::Directory {
-                waiting.extend(DISK.list(&path)?.into_iter().map(|entry| path.join(entry.name)));
+                let holds_moved = is_moved || self.was_moved(&path, old);
+                waiting
+                    .extend(DISK.list(&path)?.into_iter().map(|entry| (path.join(entry.name), holds_moved)));
             }
-            let is_disturbed = old.kind != Kind::Directory && self.is_disturbed(old);
+            let is_disturbed = old.kind != Kind::Directory && (is_moved || self.is_disturbed(old));
             let what = What::Entry { before: Some(Print::of(old)), source: None, is_disturbed, why: None };
             self.records.push(Record { path, what });
         }
@@ -128,6 +149,19 @@ impl Reader<'_> {
 
     fn is_disturbed(&self, stat: Stat) -> bool {
         stat.changed > self.changes.manifest.began
+    }
+
+    /// A rename leaves the times of what is in a directory as they were. It sets its own, and its parent's.
+    fn was_moved(&self, directory: &Path, stat: Stat) -> bool {
+        stat.kind == Kind::Directory
+            && self.is_disturbed(stat)
+            && match self.at_start {
+                Some(atlas) => atlas.get(directory).is_none_or(|(listing, _)| listing.inode != stat.inode),
+                None => {
+                    !self.changes.scope().is_gits_own(directory)
+                        && directory.parent().and_then(glance).is_none_or(|parent| self.is_disturbed(parent))
+                }
+            }
     }
 
     fn is_committed(&mut self, path: &Path) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::pending::Nature;
+use super::change::Nature;
 use super::record::{MAX_DIGESTED, Print, are_alike};
 use crate::Memory;
 use crate::disk::{Content, Disk, Kind, Placement, Stat};

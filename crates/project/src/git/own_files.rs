@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::config::{Config, MAX_CONFIG};
 use super::layout::{pointed_to, pointer};
 use super::settings::Edit;
-use crate::disk::Kind;
+use crate::disk::{Disk, Kind};
 use crate::error::Result;
 use crate::files::{Files, is_direct};
 use crate::rules::{Role, Rules};
@@ -98,13 +98,21 @@ impl Rules {
             Role::Git(file, top) => {
                 (!self.is_harmless(files, file, &top, path, kind)?).then(|| file.why().into())
             }
-            _ if kind == Kind::Link
-                && files.follow(path).is_some_and(|way| way.end.starts_with(&self.scope.state)) =>
-            {
-                Some("it leads into Caisson's state, where a run's files are not checked".into())
+            _ if kind == Kind::Link => {
+                files.follow(path).and_then(|way| self.unchecked(files, path, &way.end)).map(str::to_owned)
             }
             _ => None,
         })
+    }
+
+    /// Why a link must not lead to `end`: protected names would then appear below it unseen.
+    fn unchecked(&self, files: Files<'_>, link: &Path, end: &Path) -> Option<&'static str> {
+        if end.starts_with(&self.scope.state) {
+            return Some("it leads into Caisson's state, where a run's files are not checked");
+        }
+        let may_be_directory = || !files.kind(end).is_ok_and(|kind| kind == Some(Kind::File));
+        (self.is_in_dependencies(end) && !self.is_in_dependencies(link) && may_be_directory())
+            .then_some("it leads to a directory among the dependencies, whose files are not checked")
     }
 
     fn is_harmless(
@@ -130,8 +138,15 @@ impl Rules {
             GitFile::Common | GitFile::Back if self.layout.users.contains(git_dir) => false,
             GitFile::Entry | GitFile::Common => self.leads_safely(files, path)?,
             GitFile::Back => pointed_to(files, path).is_some_and(|entry| {
+                // The user may be adding a work tree, whose directory git makes first.
+                let is_new = |work_tree| {
+                    Disk::Polite.list(work_tree).is_ok_and(|entries| {
+                        entries.iter().all(|it| it.name == ".git" && it.kind == Kind::File)
+                    })
+                };
                 entry.starts_with(&self.scope.project)
-                    || entry.parent().is_some_and(|work_tree| !work_tree.exists())
+                    || pointed_to(files, &entry).as_deref() == Some(git_dir)
+                    || entry.parent().is_some_and(is_new)
             }),
             GitFile::Config => Config::read(files, path)?
                 .is_some_and(|config| self.active_edits(files, path, &Config::default(), &config).is_empty()),

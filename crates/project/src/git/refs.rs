@@ -28,10 +28,7 @@ pub(crate) struct Refs(pub BTreeMap<String, String>);
 impl RefFiles {
     /// What cannot be read is left out.
     pub(crate) fn read(repository: &Repository) -> Self {
-        let mut refs = Self {
-            loose: BTreeMap::new(),
-            packed: text(&repository.common.join(PACKED)).unwrap_or_default(),
-        };
+        let mut refs = Self::packed(&repository.common.join(PACKED));
         let (mut waiting, mut seen) = (vec![PathBuf::from("refs")], 0);
         while let Some(directory) = waiting.pop().filter(|_| seen < MAX_LOOSE) {
             for entry in Disk::Polite.list(&repository.common.join(&directory)).unwrap_or_default() {
@@ -48,6 +45,11 @@ impl RefFiles {
         }
         refs.loose.extend(loose(&repository.git_dir.join(HEAD)).map(|value| (HEAD.to_owned(), value)));
         refs
+    }
+
+    pub(crate) fn packed(file: &Path) -> Self {
+        let bytes = Disk::Polite.read(file, MAX_PACKED).ok().flatten().unwrap_or_default();
+        Self { loose: BTreeMap::new(), packed: String::from_utf8_lossy(&bytes).into_owned() }
     }
 
     pub(crate) fn parse(&self) -> Refs {
@@ -68,6 +70,10 @@ pub(crate) fn loose(file: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(Disk::Polite.read(file, 4096).ok()??.trim_ascii()).into_owned())
 }
 
-fn text(file: &Path) -> Option<String> {
-    Some(String::from_utf8_lossy(&Disk::Polite.read(file, MAX_PACKED).ok()??).into_owned())
+/// Whether the loose ref at `file` is in its repository's packed ones.
+pub(crate) fn is_packed(file: &Path) -> bool {
+    file.ancestors().filter(|above| above.ends_with("refs")).filter_map(Path::parent).any(|common| {
+        let name = file.strip_prefix(common).unwrap_or(file).to_string_lossy();
+        RefFiles::packed(&common.join(PACKED)).parse().0.contains_key(&*name)
+    })
 }

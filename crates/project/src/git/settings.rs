@@ -147,7 +147,14 @@ fn without_credential(key: &[u8], value: &Value) -> Option<Value> {
     let (section, _, name) = split(key);
     let name = format!("{}.{}", section.escape_ascii(), name.escape_ascii());
     let is_secret = CREDENTIALS.split_whitespace().any(|word| name.contains(word));
-    (!is_secret && without_logins(key) == key).then(|| value.as_deref().map(without_logins))
+    // A proxy's address needs no scheme.
+    let clean = |value: &[u8]| match without_logins(value) {
+        bare if name.ends_with("proxy") => {
+            bare.rsplit(|byte| *byte == b'@').next().unwrap_or_default().to_vec()
+        }
+        clean => clean,
+    };
+    (!is_secret && without_logins(key) == key).then(|| value.as_deref().map(clean))
 }
 
 /// Takes the login out of each URL. A token may stand as the user's name, so only ssh keeps that.
@@ -245,12 +252,12 @@ mod tests {
     fn credentials_are_left_out_wherever_they_stand() {
         let text = "# url = https://SECRET@a.test\n[remote \"o\"]\nurl = https://u:SECRET@x@a.test/p@q\npushurl = ssh://git@a.test/p\n\
                     [http \"https://a.test\"]\nextraHeader = SECRET\n[url \"https://SECRET@a.test/\"]\ninsteadOf = x\n\
-                    [credential]\nhelper = !echo SECRET\n[github]\ntoken = SECRET\n";
+                    [credential]\nhelper = !echo SECRET\n[github]\ntoken = SECRET\n[http]\nproxy = u:SECRET@p.test:1\n";
         let config = Config::parse(text.into()).unwrap();
         let clean = config.without_credentials();
         assert_eq!(
             clean.text(),
-            b"[remote \"o\"]\n\turl = https://a.test/p@q\n\tpushurl = ssh://git@a.test/p\n"
+            b"[remote \"o\"]\n\turl = https://a.test/p@q\n\tpushurl = ssh://git@a.test/p\n[http]\n\tproxy = p.test:1\n"
         );
         assert!(config.has_credentials() && !clean.has_credentials());
     }

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::files::Files;
 use crate::git::commits::carried_notice;
 use crate::git::config::Config;
+use crate::git::layout::pointed_to;
 use crate::git::refs::RefFiles;
 use crate::git::settings::Fit;
 use crate::memory::Note;
@@ -30,15 +31,20 @@ impl Keeper {
             (0..self.survey.configs.len()).try_for_each(|number| self.carry_back(number))?;
             self.raise_changes();
             self.raise_commits();
-            let layout = &self.survey.rules.layout;
-            for git_dir in
-                layout.git_dirs.difference(&layout.users).filter(|git_dir| glance(git_dir).is_some())
-            {
+            let (layout, project) = (&self.survey.rules.layout, &self.survey.rules.scope.project);
+            // Only the user can have added a work tree outside the project.
+            let is_runs = |git_dir: &&PathBuf| {
+                glance(git_dir).is_some()
+                    && pointed_to(Files::on(DISK), &git_dir.join("gitdir"))
+                        .is_none_or(|entry| entry.starts_with(project) || glance(&entry).is_none())
+            };
+            for git_dir in layout.git_dirs.difference(&layout.users).filter(is_runs) {
                 self.survey.memory.add(Note::Made(git_dir))?;
             }
         }
+        self.survey.remember_finds()?;
         self.survey.memory.close(&self.run);
-        self.changes.close(&mut *self.report, &self.run)
+        self.changes.close(&self.survey.atlas, &mut *self.report, &self.run)
     }
 
     /// One entry that cannot be dealt with does not spare the others.
@@ -46,14 +52,14 @@ impl Keeper {
         let mut outcome = self.listen();
         self.visits.clear();
         self.begin_walk();
+        if self.is_live() {
+            self.survey.atlas.check(&self.survey.rules.scope.project, None, self.walk);
+        }
         while !(self.suspects.is_empty() && self.visits.is_empty()) {
             outcome = outcome.and(self.examine_suspects()).and(self.walk_on(1));
             self.replaced.clear();
         }
-        if self.is_live() {
-            self.survey.atlas.prune(self.walk);
-        }
-        self.survey.atlas.save(&self.survey.memory.atlas());
+        self.survey.atlas.save(&self.survey.memory.atlas(), if self.is_live() { self.walk } else { 0 });
         outcome
     }
 

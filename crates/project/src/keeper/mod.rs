@@ -133,6 +133,7 @@ impl Keeper {
             .collect();
         changes.begin(&survey, began, if is_staged { snapshots.clone() } else { Vec::new() })?;
         survey.memory.add(Note::Open(&run))?;
+        survey.remember_finds()?;
         survey.has_started = true;
         let (visits, suspects, replaced, trail, staying, raised, instructions, held) = Default::default();
         let (watch, phase, walk, pasts) =

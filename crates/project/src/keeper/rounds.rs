@@ -198,7 +198,8 @@ impl Keeper {
             self.watch
                 .add(directory, Interest::Arrivals { is_sensitive: in_git || visit.is_sensitive(rules) });
         }
-        let walk = Walk { number: self.walk, disk: DISK, began: self.began };
+        let walk =
+            Walk { number: self.walk, disk: DISK, began: self.began, skips_quiet: self.phase == Phase::Over };
         let contents = match walk.look(visit, &self.survey.rules, &mut self.survey.atlas)? {
             Seen::Open(contents) => contents,
             Seen::Closed(stat) if stat.is_own() => return self.hold(directory, "it cannot be checked"),

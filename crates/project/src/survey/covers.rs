@@ -49,7 +49,7 @@ impl Survey {
             self.cover_users_own(&path, stat)?;
             // What a config names may be where the search did not go, and hold links.
             if stat.kind == Kind::Directory
-                && self.atlas.get(&path).is_none_or(|it| it.walk == 0)
+                && self.atlas.get(&path).is_none_or(|(_, marks)| marks.walk == 0)
                 && self.rules.named.contains_key(&path)
             {
                 waiting.extend(
@@ -269,7 +269,7 @@ impl Survey {
     fn cover_other_names(&mut self) -> Result<()> {
         let mut shared = HashMap::new();
         for (path, covered) in &self.covers {
-            let is_dependency = path.iter().any(|name| self.rules.is_dependencies(name));
+            let is_dependency = self.rules.is_in_dependencies(path);
             if covered.stat.kind == Kind::File && covered.stat.names > 1 && !is_dependency {
                 shared.insert(covered.stat.inode, covered.clone());
             }

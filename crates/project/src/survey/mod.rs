@@ -15,7 +15,7 @@ use caisson_policy::ChangesMode;
 use self::atlas::Atlas;
 pub(crate) use self::covers::MAY_HOLD_SECRETS;
 use self::search::Bounds;
-use crate::disk::{Disk, Kind, Stat, Time};
+use crate::disk::{Disk, Kind, Stat, Time, glance};
 use crate::error::Result;
 use crate::files::Files;
 use crate::git::config::Config;
@@ -48,6 +48,8 @@ pub struct Survey {
     /// Once it has, nothing more can be generated.
     pub(crate) has_started: bool,
     others: Vec<PathBuf>,
+    /// What earlier runs covered.
+    finds: BTreeSet<PathBuf>,
 }
 
 /// From the weakest to the strongest.
@@ -113,10 +115,10 @@ impl Survey {
         for way in users_files.iter().filter_map(|file| Files::on(Disk::Polite).follow(file)) {
             rules.name(&way, "it is part of your own git config");
         }
-        let atlas = Atlas::load(&memory.atlas(), rules.notable.key());
+        let atlas = Atlas::load(&memory.atlas(), rules.key());
         let (notices, generated, ignored, covers, fresh_covers, configs, scratch, instructions) =
             Default::default();
-        let has_started = false;
+        let (has_started, finds) = (false, memory.finds());
         let mut survey = Self {
             notices,
             generated,
@@ -132,8 +134,9 @@ impl Survey {
             instructions,
             has_started,
             others,
+            finds,
         };
-        let is_quick = mode != ChangesMode::Staged && crashed.is_empty();
+        let is_quick = mode == ChangesMode::Live && crashed.is_empty();
         let reached: Vec<_> =
             survey.others.iter().filter(|tree| survey.rules.policy_reaches_into(tree)).cloned().collect();
         let found = survey.search(&reached, if is_quick { Bounds::QUICK } else { Bounds::THOROUGH })?;
@@ -164,6 +167,20 @@ impl Survey {
         } else {
             config.clone()
         }
+    }
+
+    pub(crate) fn remember_finds(&mut self) -> Result<()> {
+        let covered = self.covers.iter().filter(|it| it.1.purpose != Purpose::Scenery).map(|it| it.0);
+        let still_there =
+            self.finds.iter().filter(|path| self.covers.contains_key(*path) || glance(path).is_some());
+        let all = covered.chain(&self.rules.layout.users).chain(still_there);
+        let finds: BTreeSet<_> =
+            all.filter(|path| self.rules.scope.area_of(path).is_some()).cloned().collect();
+        if finds != self.finds {
+            self.memory.keep_finds(&finds)?;
+            self.finds = finds;
+        }
+        Ok(())
     }
 
     fn is_shown(&self, path: &Path) -> bool {

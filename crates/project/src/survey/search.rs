@@ -6,19 +6,17 @@ use std::path::{Path, PathBuf};
 use caisson_journal::Event;
 
 use super::Survey;
-use super::atlas;
 use super::walk::{Seen, Visit, Walk};
-use crate::disk::{Disk, Kind, Time};
+use crate::disk::{Disk, Kind};
 use crate::error::{Error, Result};
 use crate::files::Files;
 use crate::memory::Note;
 use crate::rules::Rules;
 
 /// Nothing has been changed by a run yet.
-const NEVER: Time = (i64::MAX, 0);
+const WALK: Walk = Walk { number: 1, disk: Disk::Polite, began: (i64::MAX, 0), skips_quiet: true };
+/// How many more directories are searched because an earlier run found something there.
 const MAX_REMEMBERED: usize = 2000;
-/// In a git directory, only these hold other git directories in the ordinary way.
-const HOLDERS: [&str; 2] = ["modules", "worktrees"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Bounds {
@@ -50,13 +48,9 @@ impl Survey {
         let mut found =
             Found { candidates: waiting.iter().map(|top| top.path.clone()).collect(), closed: Vec::new() };
         let (mut directories, mut entries, mut first_unknown) = (0, 0, None);
-        let mut is_recalled = false;
-        while let Some(visit) = waiting.pop_front().or_else(|| {
-            waiting.extend(
-                (!std::mem::replace(&mut is_recalled, true)).then(|| self.recall()).into_iter().flatten(),
-            );
-            waiting.pop_front()
-        }) {
+        let nearest = (bounds.defers && !self.rules.has_wildcards()).then_some(bounds.directories);
+        self.atlas.check(&self.rules.scope.project, nearest, WALK.number);
+        while let Some(visit) = waiting.pop_front() {
             let is_past = |bounds: Bounds| directories >= bounds.directories || entries >= bounds.entries;
             let is_required = self.rules.policy_reaches_into(&visit.path);
             if is_required
@@ -66,11 +60,15 @@ impl Survey {
                 let cause = "the search for the policy's patterns went past its limit there";
                 return Err(Error::Unenforceable { verb: "search", path: visit.path, cause });
             }
-            if !is_required
-                && (is_past(bounds) || visit.is_too_deep())
-                && !self.is_expected(&visit, is_recalled)
-            {
-                first_unknown = first_unknown.or(self.atlas.get(&visit.path).is_none().then_some(visit.path));
+            let (is_known, is_deferred) =
+                (self.atlas.get(&visit.path).is_some(), bounds.defers && visit.is_deferred);
+            // Past the bounds, the search still finishes what it has found, and goes where it remembers something.
+            let is_expected = || {
+                (is_known && directories < bounds.directories + MAX_REMEMBERED)
+                    || (visit.is_sensitive(&self.rules) && !visit.is_in_dependencies())
+            };
+            if !is_required && (visit.is_too_deep() || ((is_past(bounds) || is_deferred) && !is_expected())) {
+                first_unknown = first_unknown.or((!is_known && !is_deferred).then_some(visit.path));
                 continue;
             }
             if self.rules.is_hidden(&visit.path)
@@ -78,11 +76,7 @@ impl Survey {
             {
                 continue;
             }
-            let contents = match (Walk { number: 1, disk: Disk::Polite, began: NEVER }).look(
-                &visit,
-                &self.rules,
-                &mut self.atlas,
-            )? {
+            let contents = match WALK.look(&visit, &self.rules, &mut self.atlas)? {
                 Seen::Open(contents) => contents,
                 Seen::Closed(_) => {
                     found.closed.push(visit.path);
@@ -95,16 +89,15 @@ impl Survey {
                 self.discover(&visit.path)?;
             }
             found.candidates.extend(contents.candidates);
-            let in_git = contents.may_be_git && self.rules.layout.git_dirs.contains(&visit.path);
-            waiting.extend(contents.below.into_iter().filter(|below| {
-                let name = below.path.file_name().unwrap_or_default();
-                let is_deferred =
-                    self.rules.is_dependencies(name) || (in_git && !HOLDERS.iter().any(|it| name == *it));
-                let is_wanted = below.is_sensitive(&self.rules) && !self.rules.is_dependencies(name);
-                is_wanted
-                    || !(is_recalled || (bounds.defers && is_deferred))
-                    || self.rules.policy_reaches_into(&below.path)
-            }));
+            waiting.extend(contents.below);
+        }
+        for path in self.finds.clone() {
+            let directory = if path.ends_with(".git") { path.parent().unwrap_or(&path) } else { &path };
+            let is_known = self.rules.layout.git_dirs.contains(&path) || found.candidates.contains(&path);
+            if !is_known && self.rules.scope.area_of(&path).is_some() {
+                self.discover(directory)?;
+                found.candidates.insert(path);
+            }
         }
         if let Some(path) = first_unknown {
             let message = format!(
@@ -120,22 +113,6 @@ impl Survey {
             self.notices.push(Event::notice(message, hint));
         }
         Ok(found)
-    }
-
-    /// Past the bounds, the search still finishes what it has found, and goes where it remembers something.
-    fn is_expected(&self, visit: &Visit, is_recalled: bool) -> bool {
-        !visit.is_too_deep() && (is_recalled || visit.is_sensitive(&self.rules))
-    }
-
-    fn recall(&self) -> Vec<Visit> {
-        let matters = |(path, listing): &(&Path, &atlas::Listing)| {
-            let is_dependency = path.iter().any(|name| self.rules.is_dependencies(name));
-            atlas::names(&listing.notable).any(|name| !is_dependency || name == ".git")
-                && !path.ancestors().any(|above| self.rules.layout.git_dirs.contains(above))
-        };
-        let mut paths: Vec<_> = self.atlas.remembered().filter(matters).map(|(path, _)| path).collect();
-        paths.sort_by_key(|path| path.iter().count());
-        paths.into_iter().take(MAX_REMEMBERED).map(Visit::from_top).collect()
     }
 
     /// A repository that a run made stays ordinary work for as long as it is inert.

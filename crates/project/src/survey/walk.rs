@@ -1,14 +1,17 @@
 //! One step of a walk through the project: which entries of a directory need a closer look.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::atlas::{self, Atlas, Listing};
+use super::atlas::{self, Atlas, Listing, Marks};
 use crate::disk::{Disk, Kind, MAX_PATH, Stat, Time, file_clock, glance};
 use crate::error::Result;
 use crate::rules::Rules;
+
+/// In a git directory, only these hold other git directories in the ordinary way.
+const HOLDERS: [&str; 2] = ["modules", "worktrees"];
 
 /// A directory that is still to be looked into.
 #[derive(Debug, Clone)]
@@ -18,6 +21,9 @@ pub(crate) struct Visit {
     above_in_place: bool,
     parent_is_unchanged: bool,
     may_be_sensitive: bool,
+    in_dependencies: bool,
+    /// In dependencies, or in git's objects, refs and logs.
+    pub is_deferred: bool,
 }
 
 #[derive(Debug)]
@@ -48,6 +54,8 @@ pub(crate) struct Walk {
     pub disk: Disk,
     /// What changed at this time or later may be the run's doing.
     pub began: Time,
+    /// Whether it passes over what the atlas has just found quiet.
+    pub skips_quiet: bool,
 }
 
 impl Visit {
@@ -57,6 +65,8 @@ impl Visit {
             above_in_place: true,
             parent_is_unchanged: true,
             may_be_sensitive: true,
+            in_dependencies: false,
+            is_deferred: false,
         }
     }
 
@@ -81,6 +91,10 @@ impl Visit {
     pub(crate) fn is_sensitive(&self, rules: &Rules) -> bool {
         self.may_be_sensitive && rules.is_sensitive(&self.path)
     }
+
+    pub(crate) fn is_in_dependencies(&self) -> bool {
+        self.in_dependencies
+    }
 }
 
 impl Walk {
@@ -96,16 +110,16 @@ impl Walk {
         }
         let (is_sensitive, is_unchanged) = (visit.is_sensitive(rules), stat.changed < self.began);
         let known = atlas.get(directory);
-        let is_first_visit = known.as_ref().is_none_or(|known| known.walk == 0);
-        let known = known.filter(|known| known.inode == stat.inode);
+        let is_first_visit = known.is_none_or(|(_, marks)| marks.walk == 0);
+        let known = known.filter(|(listing, _)| listing.inode == stat.inode);
         let is_in_place = visit.above_in_place
-            && known.as_ref().map_or(is_unchanged || visit.parent_is_unchanged, |known| !known.is_displaced);
+            && known.map_or(is_unchanged || visit.parent_is_unchanged, |(_, marks)| !marks.is_displaced);
 
         let mut names: BTreeSet<OsString> = rules.signposts_in(directory).cloned().collect();
         let mut cost = 0;
-        let is_current = known.is_some_and(|known| known.changed == Some(stat.changed));
+        let is_current = known.is_some_and(|(listing, _)| listing.changed == Some(stat.changed));
         if !(is_current && is_in_place && is_unchanged) || is_sensitive {
-            let is_settled = has_settled(stat.changed);
+            let changed = has_settled(stat.changed).then_some(stat.changed);
             let entries = match self.disk.list(directory) {
                 Err(error) if error.is(io::ErrorKind::PermissionDenied) => return Ok(Seen::Closed(stat)),
                 entries => entries?,
@@ -117,35 +131,55 @@ impl Walk {
             names.extend(wanted.map(|entry| entry.name.clone()));
             let directories =
                 entries.iter().filter(|entry| entry.kind == Kind::Directory).map(|entry| &*entry.name);
-            let notable = entries.iter().map(|entry| &*entry.name).filter(|name| rules.notable.has(name));
-            let changed = is_settled.then_some(stat.changed);
-            let (directories, notable) = (atlas::join(directories), atlas::join(notable));
-            if !is_current {
-                atlas.put(
-                    directory,
-                    Listing { inode: stat.inode, changed, directories, notable, ..Listing::default() },
-                );
-            }
+            let only_git = visit.in_dependencies && !rules.has_wildcards();
+            let notable = entries
+                .iter()
+                .map(|entry| &*entry.name)
+                .filter(|name| if only_git { is_of_git(name) } else { rules.notable.has(name) });
+            let (directories, notable) = (&atlas::join(directories), &atlas::join(notable));
+            atlas.put(
+                directory,
+                Listing { inode: stat.inode, changed, directories, notable, is_deferred: visit.is_deferred },
+                (!is_sensitive).then_some(entries.len()),
+            );
             cost = entries.len();
         }
-        let Some(listing) = atlas.get(directory) else { return Ok(Seen::Gone) };
-        (listing.walk, listing.is_displaced) = (self.number, !is_in_place);
-        names.extend(atlas::names(&listing.notable).map(OsString::from));
-        let below = atlas::names(&listing.directories).map(|name| Visit {
-            path: directory.join(name),
-            above_in_place: is_in_place,
-            parent_is_unchanged: is_unchanged,
-            may_be_sensitive: names.contains(name),
+        atlas.mark(directory, Marks { walk: self.number, is_displaced: !is_in_place });
+        let Some((listing, _)) = atlas.get(directory) else { return Ok(Seen::Gone) };
+        names.extend(atlas::names(listing.notable).map(OsString::from));
+        let may_be_git = atlas::names(listing.notable).any(is_of_git);
+        let is_git =
+            may_be_git && rules.layout.git_dirs.contains(directory) && rules.scope.is_gits_own(directory);
+        let below = atlas::names(listing.directories).filter_map(|name| {
+            let (path, may_be_sensitive) = (directory.join(name), names.contains(name));
+            let is_passed_over = self.skips_quiet
+                && is_in_place
+                && !may_be_sensitive
+                && atlas.is_quiet(path.as_os_str().as_encoded_bytes());
+            if is_passed_over || rules.scope.areas().any(|area| area.as_os_str() == path.as_os_str()) {
+                return None;
+            }
+            let in_dependencies = visit.in_dependencies || rules.is_dependencies(name);
+            let is_deferred = visit.is_deferred
+                || in_dependencies
+                || (is_git && !HOLDERS.iter().any(|holder| name == *holder));
+            Some(Visit {
+                path,
+                above_in_place: is_in_place,
+                parent_is_unchanged: is_unchanged,
+                may_be_sensitive,
+                in_dependencies,
+                is_deferred,
+            })
         });
-        let below = below
-            .filter(|visit| rules.scope.areas().all(|area| area.as_os_str() != visit.path.as_os_str()))
-            .collect();
-        let is_of_git =
-            |name: &std::ffi::OsStr| name.eq_ignore_ascii_case(".git") || name.eq_ignore_ascii_case("HEAD");
-        let may_be_git = atlas::names(&listing.notable).any(is_of_git);
+        let below = below.collect();
         let candidates = names.into_iter().map(|name| directory.join(name)).collect();
         Ok(Seen::Open(Contents { candidates, below, may_be_git, is_in_place, is_first_visit, cost }))
     }
+}
+
+fn is_of_git(name: &OsStr) -> bool {
+    name.eq_ignore_ascii_case(".git") || name.eq_ignore_ascii_case("HEAD")
 }
 
 /// Whether any further change would get a later time. Some file systems count whole seconds, or two.
