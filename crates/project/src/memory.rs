@@ -53,8 +53,14 @@ impl Memory {
         let _ = std::fs::remove_file(self.file(Note::Open(run)));
     }
 
-    /// A cache, which can be deleted at any time.
-    pub fn atlas(&self) -> PathBuf {
+    /// Deletes what is only a cache.
+    pub fn forget_listings(&self) {
+        [self.atlas(), self.atlas().with_extension("near")]
+            .iter()
+            .for_each(|file| drop(std::fs::remove_file(file)));
+    }
+
+    pub(crate) fn atlas(&self) -> PathBuf {
         self.0.join("atlas")
     }
 

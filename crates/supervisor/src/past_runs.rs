@@ -112,7 +112,9 @@ impl Workspace {
             let last_use = memory.last_use().or_else(|| home.metadata().ok()?.modified().ok());
             if last_use.is_some_and(|time| age(time) >= cleaning.older_than) && !self.is_in_use(&memory) {
                 remove(&home)?;
-                let _ = (!cleaning.dry_run).then(|| std::fs::remove_file(memory.atlas()));
+                if !cleaning.dry_run {
+                    memory.forget_listings();
+                }
                 cleaned.homes.push(home);
             }
         }

@@ -80,7 +80,11 @@ impl Changes {
                             change.source.as_deref().map(RefFiles::packed).unwrap_or_default().parse();
                         let mut runs =
                             packed.0.iter().filter(|(name, value)| before.0.get(*name) != Some(value));
+                        let was_packed =
+                            RefFiles { loose: Default::default(), ..snapshot.refs.clone() }.parse();
+                        let mut deleted = was_packed.0.keys().filter(|name| !packed.0.contains_key(*name));
                         runs.find_map(|(name, value)| moved(name, &before, &now, Some(value)))
+                            .or_else(|| deleted.find_map(|name| moved(name, &before, &now, None)))
                             .or(change.conflict.take())
                     }
                     Some(name) => {

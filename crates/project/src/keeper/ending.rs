@@ -53,13 +53,14 @@ impl Keeper {
         self.visits.clear();
         self.begin_walk();
         if self.is_live() {
+            self.survey.atlas.complete();
             self.survey.atlas.check(&self.survey.rules.scope.project, None, self.walk);
         }
         while !(self.suspects.is_empty() && self.visits.is_empty()) {
             outcome = outcome.and(self.examine_suspects()).and(self.walk_on(1));
             self.replaced.clear();
         }
-        self.survey.atlas.save(&self.survey.memory.atlas(), if self.is_live() { self.walk } else { 0 });
+        self.survey.atlas.save(if self.is_live() { self.walk } else { 0 });
         outcome
     }
 

@@ -26,10 +26,12 @@ const HEAD_START: Duration = Duration::from_millis(10);
 const STRIDE: usize = 16;
 /// How often files that stay are looked at, since a write to a mapping raises no event.
 const TICK: Duration = Duration::from_millis(100);
-/// While a run makes files by the thousand, events gather for this long, or waking up would slow it.
-const GATHER: Duration = Duration::from_millis(1);
-/// After this many wakings in quick succession, it does.
+/// While a run makes files by the thousand, events gather for this long. Waking up for each, and reading
+/// the directory that it is just filling, would slow it.
+const GATHER: Duration = Duration::from_millis(5);
+/// That is so after this many wakings in a row that each took less than `QUICK`.
 const CHURN: usize = 64;
+const QUICK: Duration = Duration::from_millis(1);
 const SHAPE: [&str; 4] = ["HEAD", "objects", "refs", "commondir"];
 
 impl Keeper {
@@ -53,7 +55,7 @@ impl Keeper {
                 return Ok(());
             }
             if until.is_none_or(|until| until > now) {
-                quick_wakings = if now.elapsed() < GATHER { quick_wakings + 1 } else { 0 };
+                quick_wakings = if now.elapsed() < QUICK { quick_wakings + 1 } else { 0 };
                 if quick_wakings > CHURN {
                     std::thread::sleep(GATHER);
                 }
@@ -68,6 +70,7 @@ impl Keeper {
             }
             self.examine_suspects()?;
             if start.elapsed() >= HEAD_START || self.visits.front().is_some_and(Visit::is_new) {
+                self.survey.atlas.complete();
                 self.walk_on(STRIDE)?;
             }
             self.resume()?;

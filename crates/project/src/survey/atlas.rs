@@ -2,12 +2,13 @@
 //!
 //! A directory's change time moves whenever an entry is added, removed or renamed, and no run can set it back.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
+use std::mem::replace;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, statat};
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,8 @@ use serde::{Deserialize, Serialize};
 use crate::disk::{Time, write_whole};
 
 const VERSION: u32 = 1;
+/// How many directories the start-up search of a live run goes through.
+pub(super) const NEAR: usize = 1000;
 /// A smaller tree is read again sooner than its atlas is.
 const WORTH_KEEPING: usize = 32;
 /// From this many directories on, a second thread pays for itself.
@@ -25,6 +28,8 @@ const QUICK_TO_READ: usize = 500;
 pub(crate) struct Atlas {
     /// The notable names that the listings were made with.
     key: Vec<u8>,
+    file: PathBuf,
+    is_partial: bool,
     /// What earlier runs saw, in the order of the paths' bytes. Loading it takes no allocation for each.
     rows: Vec<Row>,
     text: Vec<u8>,
@@ -97,29 +102,50 @@ impl Row {
 }
 
 impl Atlas {
-    pub(crate) fn load(file: &Path, key: Vec<u8>) -> Self {
-        let mut text = std::fs::read(file).unwrap_or_default();
-        let stored = postcard::take_from_bytes::<(u32, &[u8], Vec<Row>)>(&text)
-            .ok()
-            .filter(|((version, its_key, _), _)| *version == VERSION && *its_key == key);
-        let (rows, length) = stored.map(|((.., rows), rest)| (rows, rest.len())).unwrap_or_default();
-        text.drain(..text.len() - length);
-        Self {
-            key,
-            marks: vec![Marks::default(); rows.len()],
-            is_quiet: vec![false; rows.len()],
-            rows,
-            text,
-            fresh: HashMap::new(),
-            has_news: false,
+    /// With `is_near_enough`, a large one is read only as far as the start-up search will look.
+    pub(crate) fn load(file: PathBuf, key: Vec<u8>, is_near_enough: bool) -> Self {
+        let mut atlas = Self { file, key, is_partial: true, ..Self::default() };
+        if !(is_near_enough && atlas.read(&near_file(&atlas.file))) {
+            atlas.complete();
         }
+        atlas
+    }
+
+    /// Reads the rest. Returns whether there was any, in which case nothing counts as checked.
+    pub(crate) fn complete(&mut self) -> bool {
+        std::mem::take(&mut self.is_partial) && self.read(&self.file.clone())
+    }
+
+    fn read(&mut self, file: &Path) -> bool {
+        let mut text = std::fs::read(file).unwrap_or_default();
+        let stored = postcard::take_from_bytes::<(u32, &[u8], Vec<Row>)>(&text).ok();
+        let Some(((.., rows), rest)) =
+            stored.filter(|((version, key, _), _)| (*version, *key) == (VERSION, &self.key))
+        else {
+            return false;
+        };
+        text.drain(..text.len() - rest.len());
+        let marks = vec![Marks::default(); rows.len()];
+        self.is_quiet = vec![false; rows.len()];
+        let old =
+            (replace(&mut self.rows, rows), replace(&mut self.text, text), replace(&mut self.marks, marks));
+        for (row, marks) in old.0.iter().zip(old.2) {
+            // Another run may have stored something else meanwhile.
+            if let Some(same) =
+                self.row_of(row.part(0, &old.1)).filter(|same| self.rows[*same].inode == row.inode)
+            {
+                self.marks[same] = marks;
+            }
+        }
+        true
     }
 
     /// Keeps what walks from the `oldest` on have seen. Failing to only makes the next run slower.
-    pub(crate) fn save(&self, file: &Path, oldest: u32) {
+    pub(crate) fn save(&mut self, oldest: u32) {
         if !self.has_news {
             return;
         }
+        self.complete();
         let old = self
             .rows
             .iter()
@@ -129,34 +155,43 @@ impl Atlas {
             .fresh
             .iter()
             .map(|(path, (owned, marks))| (&path[..], owned.row.listing(&owned.text), marks));
-        let mut all: Vec<_> = old
-            .filter(|it| !self.fresh.contains_key(it.0))
-            .chain(new)
-            .filter(|it| it.2.walk >= oldest)
-            .collect();
+        let all = old.filter(|it| !self.fresh.contains_key(it.0)).chain(new).filter(|it| it.2.walk >= oldest);
+        let all: BTreeMap<&[u8], Listing<'_>> = all.map(|(path, listing, _)| (path, listing)).collect();
         if all.len() < WORTH_KEEPING {
             return;
         }
-        all.sort_unstable_by_key(|it| it.0);
-        let mut text = Vec::new();
-        let mut rows: Vec<_> =
-            all.iter().map(|(path, listing, _)| Row::new(path, *listing, &mut text)).collect();
-        for (row, (path, ..)) in rows.iter_mut().zip(&all) {
-            let above = &path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)];
-            row.parent = all.binary_search_by_key(&above, |it| it.0).ok();
-        }
-        let mut nearest: Vec<_> = (0..all.len()).collect();
-        nearest.sort_by_cached_key(|row| (all[*row].1.is_deferred, names(all[*row].0).count()));
-        for (rank, number) in nearest.into_iter().enumerate() {
-            let has_row = |name: &OsStr| {
-                all.binary_search_by_key(&&[all[number].0, b"/", name.as_bytes()].concat()[..], |it| it.0)
-                    .is_ok()
+        let mut nearest: Vec<&[u8]> = all.keys().copied().collect();
+        nearest.sort_by_cached_key(|path| (all[path].is_deferred, names(path).count()));
+        let ranks: BTreeMap<_, _> = nearest.into_iter().zip(0..).collect();
+        let write = |file: &Path, paths: &[&[u8]]| {
+            let mut text = Vec::new();
+            let row = |path: &&[u8]| {
+                let has_row =
+                    |name: &OsStr| all.contains_key(&[path, &b"/"[..], name.as_bytes()].concat()[..]);
+                let (parent, is_complete) =
+                    (paths.binary_search(&above(path)).ok(), names(all[path].directories).all(has_row));
+                Row { parent, rank: ranks[path], is_complete, ..Row::new(path, all[path], &mut text) }
             };
-            (rows[number].rank, rows[number].is_complete) =
-                (rank, names(all[number].1.directories).all(has_row));
-        }
-        if let Ok(head) = postcard::to_stdvec(&(VERSION, &self.key[..], rows)) {
-            let _ = write_whole(file, &[head, text].concat());
+            let head =
+                postcard::to_stdvec(&(VERSION, &self.key[..], paths.iter().map(row).collect::<Vec<_>>()));
+            let _ = head.map(|head| write_whole(file, &[head, text].concat()));
+        };
+        let paths: Vec<&[u8]> = all.keys().copied().collect();
+        write(&self.file, &paths);
+
+        // The search looks into each directory on the way to something notable, and asks about all of its own.
+        let of_note = all.iter().filter(|it| !it.1.notable.is_empty()).map(|it| *it.0);
+        let opened: HashSet<_> = of_note
+            .flat_map(|path| {
+                std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| above(path)))
+            })
+            .collect();
+        let near: Vec<_> =
+            paths.iter().copied().filter(|path| ranks[path] < NEAR || opened.contains(above(path))).collect();
+        if near.len() < paths.len() / 2 {
+            write(&near_file(&self.file), &near)
+        } else {
+            drop(std::fs::remove_file(near_file(&self.file)))
         }
     }
 
@@ -255,6 +290,14 @@ impl Atlas {
     fn row_of(&self, path: &[u8]) -> Option<usize> {
         self.rows.binary_search_by_key(&path, |row| row.part(0, &self.text)).ok()
     }
+}
+
+fn near_file(file: &Path) -> PathBuf {
+    file.with_extension("near")
+}
+
+fn above(path: &[u8]) -> &[u8] {
+    &path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)]
 }
 
 pub(crate) fn names(joined: &[u8]) -> impl Iterator<Item = &OsStr> {

@@ -115,7 +115,8 @@ impl Survey {
         for way in users_files.iter().filter_map(|file| Files::on(Disk::Polite).follow(file)) {
             rules.name(&way, "it is part of your own git config");
         }
-        let atlas = Atlas::load(&memory.atlas(), rules.key());
+        let is_quick = mode == ChangesMode::Live && crashed.is_empty();
+        let atlas = Atlas::load(memory.atlas(), rules.key(), is_quick && !rules.has_wildcards());
         let (notices, generated, ignored, covers, fresh_covers, configs, scratch, instructions) =
             Default::default();
         let (has_started, finds) = (false, memory.finds());
@@ -136,7 +137,6 @@ impl Survey {
             others,
             finds,
         };
-        let is_quick = mode == ChangesMode::Live && crashed.is_empty();
         let reached: Vec<_> =
             survey.others.iter().filter(|tree| survey.rules.policy_reaches_into(tree)).cloned().collect();
         let found = survey.search(&reached, if is_quick { Bounds::QUICK } else { Bounds::THOROUGH })?;

@@ -29,7 +29,7 @@ pub(super) struct Bounds {
 
 impl Bounds {
     /// For a live run, whose watch carries the search on.
-    pub(super) const QUICK: Self = Self { directories: 1_000, entries: 100_000, defers: true };
+    pub(super) const QUICK: Self = Self { directories: super::atlas::NEAR, entries: 100_000, defers: true };
     pub(super) const THOROUGH: Self = Self { directories: 250_000, entries: 5_000_000, defers: false };
 }
 
@@ -52,6 +52,10 @@ impl Survey {
         self.atlas.check(&self.rules.scope.project, nearest, WALK.number);
         while let Some(visit) = waiting.pop_front() {
             let is_past = |bounds: Bounds| directories >= bounds.directories || entries >= bounds.entries;
+            let may_be_far = !visit.is_deferred && !visit.is_sensitive(&self.rules);
+            if may_be_far && self.atlas.get(&visit.path).is_none() && self.atlas.complete() {
+                self.atlas.check(&self.rules.scope.project, nearest, WALK.number);
+            }
             let is_required = self.rules.policy_reaches_into(&visit.path);
             if is_required
                 && (is_past(Bounds::THOROUGH) || visit.is_too_deep())
