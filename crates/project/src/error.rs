@@ -17,6 +17,8 @@ pub enum Error {
     Unenforceable { verb: &'static str, path: PathBuf, cause: &'static str },
     #[error("cannot keep the project protected, so the run was ended: {0}")]
     Enclosure(io::Error),
+    #[error("{} was moved during the run, so the run was ended, and what it wrote since is unchecked", .0.display())]
+    Moved(PathBuf),
     #[error("that run is still going")]
     Running,
     #[error("another command is working on that run's changes")]
@@ -50,6 +52,9 @@ impl Error {
             Self::Format(_) => "use the Caisson that wrote it",
             Self::Unenforceable { .. } => "name a narrower path that exists, or remove the rule",
             Self::Enclosure(_) => "check the limits on open files and processes, or use --staged",
+            Self::Moved(_) => {
+                "move it back and start a run there, which lists the protected paths that have changed"
+            }
             Self::Running => "wait for it to end",
             Self::Busy => "try again when it has finished",
             Self::NoSuchChange(_) => "`caisson diff` lists the paths",

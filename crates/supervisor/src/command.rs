@@ -130,6 +130,12 @@ impl Command {
         self
     }
 
+    /// Lifts a built-in `protect`.
+    pub fn unprotect(&mut self, pattern: impl Into<PathBuf>) -> &mut Self {
+        self.flags.unprotect.push(pattern.into());
+        self
+    }
+
     /// Where the run's changes to the project go. [`Workspace::changes_of`](crate::Workspace::changes_of)
     /// has those that wait.
     pub fn changes(&mut self, mode: ChangesMode) -> &mut Self {

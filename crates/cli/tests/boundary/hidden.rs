@@ -120,6 +120,19 @@ fn only_a_trusted_layer_lifts_and_only_built_in_entries(world: &World) {
     world.run("", "touch .claude/skills/new").says("held .claude/skills/new").ok();
 }
 
+fn a_ceiling_and_an_untrusted_project_only_tighten(world: &World) {
+    world.write(".env", CANARY);
+    world.write("a", CANARY);
+    world.configure("files.changes = 'staged'");
+    world.write("caisson.toml", "files.changes = 'live'");
+    world.run("", "touch new").says("is staged").ok();
+    world.write("/etc/caisson/policy.toml", "[files]\nchanges = 'staged'\nreveal = []\nhide = ['a']");
+    world.run("--changes live", "touch new; cat a").says("is staged").never_shows(CANARY).fails();
+    world.run("--changes none", "touch new").fails();
+    world.run("--reveal .env", "cat .env").refused("files.reveal");
+    assert!(!world.exists("new"));
+}
+
 fn with_no_changes_the_project_is_read_only_whatever_is_granted(world: &World) {
     first_commit(world);
     world.write("caisson.toml", "files.changes = 'none'");
@@ -183,6 +196,7 @@ as_user_and_root!(
     hide_beats_every_grant,
     f5_a_rule_that_cannot_be_enforced_refuses_the_start,
     only_a_trusted_layer_lifts_and_only_built_in_entries,
+    a_ceiling_and_an_untrusted_project_only_tighten,
     with_no_changes_the_project_is_read_only_whatever_is_granted,
     f5_the_search_says_where_it_stopped_and_the_next_run_remembers,
     f4_f5_a_run_cannot_put_a_secret_out_of_the_next_searchs_reach,

@@ -210,6 +210,16 @@ fn h3_holding_works_across_file_systems_and_on_a_full_disk(world: &World) {
     assert_eq!(on_small_disk(world, "~/.local", full).says("could not be held").ok(), "planted");
 }
 
+fn a_project_that_is_moved_ends_its_run_and_says_so(world: &World) {
+    let mut run = world.start("");
+    world.shell("mv ~/project ~/moved").ok();
+    run.does("(sleep 0.1; echo planted > .envrc) &");
+    run.hears("was moved during the run");
+    run.crash();
+    std::fs::rename(world.path("~/moved"), &world.project).unwrap();
+    world.run("", "true").says("since it began: .envrc").ok();
+}
+
 fn dependencies_may_ship_such_files(world: &World) {
     assert_eq!(
         world
@@ -249,5 +259,6 @@ as_user_and_root!(
     h3_h6_after_a_crash_the_next_start_lists_what_it_finds_and_moves_nothing,
     h3_editor_settings_and_instructions_stay_and_are_raised,
     h3_holding_works_across_file_systems_and_on_a_full_disk,
+    a_project_that_is_moved_ends_its_run_and_says_so,
     dependencies_may_ship_such_files,
 );

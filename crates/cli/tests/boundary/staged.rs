@@ -148,6 +148,14 @@ fn apply_copes_with_a_deep_tree_and_a_sparse_file(world: &World) {
     );
 }
 
+fn a_long_apply_shows_progress(world: &World) {
+    world.run("--staged", "touch {1..3000}").ok();
+    // It is held up until it counts as long, on any machine.
+    let slowed =
+        "caisson apply & until test -e 1; do :; done; kill -STOP $!; sleep 0.6; kill -CONT $!; wait $!";
+    world.shell(&format!("timeout 60 bash -ec '{slowed}'")).says("applying: ").says(" of 3000").ok();
+}
+
 fn staged_work_survives_a_crash(world: &World) {
     first_commit(world);
     let mut run = world.start("--staged --name crashed");
@@ -203,6 +211,7 @@ as_user_and_root!(
     s4_on_a_terminal_diff_is_coloured_and_paged_and_apply_asks,
     f4_apply_follows_no_link_and_makes_nothing_special,
     apply_copes_with_a_deep_tree_and_a_sparse_file,
+    a_long_apply_shows_progress,
     staged_work_survives_a_crash,
     clean_frees_old_runs_and_homes_and_never_unapplied_work_untold,
     stored_version_1_changes_still_open,

@@ -22,7 +22,7 @@ use crate::{Edit, Kind};
 impl Keeper {
     pub(super) fn end(mut self) -> Result<()> {
         self.phase = Phase::Over;
-        let swept = self.sweep();
+        let swept = self.require_areas().and_then(|()| self.sweep());
         if let Some(queue) = self.watch.take_queue() {
             self.enclosure.hand_over(queue.as_fd());
         }

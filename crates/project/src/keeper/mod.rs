@@ -61,6 +61,8 @@ pub struct Keeper {
     report: Box<dyn FnMut(Event) + Send>,
     watch: Watch,
     began: Time,
+    /// Which directory each area is.
+    areas: Vec<(PathBuf, Option<(u64, Time)>)>,
     phase: Phase,
     /// The number of the present walk.
     walk: u32,
@@ -138,7 +140,13 @@ impl Keeper {
         let (visits, suspects, replaced, trail, staying, raised, instructions, held) = Default::default();
         let (watch, phase, walk, pasts) =
             (Watch::new(), Phase::Before, 1, snapshots.into_iter().map(Past::new).collect());
+        let areas = survey
+            .scope()
+            .areas()
+            .map(|area| (area.to_owned(), glance(area).map(|stat| stat.identity())))
+            .collect();
         let mut keeper = Self {
+            areas,
             run,
             survey,
             changes,
@@ -216,6 +224,14 @@ impl Keeper {
         self.is_live() && self.survey.rules.scope.area_of(path).is_some()
     }
 
+    /// Everything here goes by path, so in a project that has been moved it would find nothing wrong.
+    fn require_areas(&self) -> Result<()> {
+        let has_moved = |(area, identity): &&(PathBuf, _)| {
+            self.is_live() && glance(area).map(|stat| stat.identity()) != *identity
+        };
+        self.areas.iter().find(has_moved).map_or(Ok(()), |(area, _)| Err(Error::Moved(area.clone())))
+    }
+
     fn is_paused(&self) -> bool {
         matches!(self.phase, Phase::Paused { .. })
     }
@@ -257,7 +273,7 @@ impl Watching {
         let (keeper, kept) = self.thread.join().map_err(|_| broken())?;
         let ended = keeper.end();
         kept.map_err(|error| match error {
-            Error::Enclosure(_) => error,
+            Error::Enclosure(_) | Error::Moved(_) => error,
             other => Error::Enclosure(io::Error::other(other)),
         })
         .and(ended)

@@ -68,6 +68,7 @@ impl Keeper {
                     self.begin_walk();
                 }
             }
+            self.require_areas()?;
             self.examine_suspects()?;
             if start.elapsed() >= HEAD_START || self.visits.front().is_some_and(Visit::is_new) {
                 self.survey.atlas.complete();

@@ -198,10 +198,15 @@ impl Survey {
             return Ok(());
         }
         let Ok(Some(config)) = Config::read(Files::on(Disk::Polite), path) else {
+            let message = format!(
+                "{} cannot be read as git config, so it is hidden, and what it names is not protected",
+                self.rules.scope.shorten(path).display()
+            );
+            self.notices.push(Event::notice(message, "`git config --list` shows what is wrong with it"));
             return self.put(
                 path,
                 Cover::Hide,
-                Purpose::Hidden,
+                Purpose::Protected,
                 "git config that cannot be checked for credentials",
             );
         };
