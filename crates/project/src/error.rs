@@ -19,6 +19,8 @@ pub enum Error {
     Enclosure(io::Error),
     #[error("{} was moved during the run, so the run was ended, and what it wrote since is unchecked", .0.display())]
     Moved(PathBuf),
+    #[error("that run's changes are for {}, which is no longer there", .0.display())]
+    Gone(PathBuf),
     #[error("that run is still going")]
     Running,
     #[error("another command is working on that run's changes")]
@@ -55,6 +57,7 @@ impl Error {
             Self::Moved(_) => {
                 "move it back and start a run there, which lists the protected paths that have changed"
             }
+            Self::Gone(_) => "move the project back, or drop them with `caisson discard`",
             Self::Running => "wait for it to end",
             Self::Busy => "try again when it has finished",
             Self::NoSuchChange(_) => "`caisson diff` lists the paths",

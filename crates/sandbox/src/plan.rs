@@ -112,6 +112,8 @@ pub enum Kind {
     },
     /// What is there cannot be renamed or removed.
     Pin,
+    /// A mount of its own, which no hard link or rename crosses.
+    Fence,
     /// Pinned and read-only.
     Seal,
     /// Covered by something empty and unreadable.
@@ -178,6 +180,7 @@ impl fmt::Display for Mount {
             Kind::File { .. } | Kind::TrustBundle { .. } => "file",
             Kind::Alias { .. } => "cover",
             Kind::Pin => "pin",
+            Kind::Fence => "fence",
             Kind::Seal => "seal",
             Kind::Hide => "hide",
         };

@@ -87,6 +87,8 @@ pub enum PathProblem {
     Unwatched,
     #[error("it is in the project, which `changes = \"none\"` makes read-only")]
     ReadOnlyProject,
+    #[error("there is no such path, though the project has one like it")]
+    LeadingSlash,
 }
 
 impl PathProblem {
@@ -107,6 +109,9 @@ impl PathProblem {
                 "name a device or a directory of them, such as /dev/dri or /dev/nvidia0".into()
             }
             Self::Unwatched => "create it, or protect its directory".into(),
+            Self::LeadingSlash => {
+                "leave out the first slash: with it, a path starts at the root of the file system".into()
+            }
             Self::ReadOnlyProject => "remove the grant, or use --staged".into(),
             Self::NotAFile => "use a plain file".into(),
             Self::NoCertificate => "convert it: openssl x509 -inform der -in FILE -out FILE.pem".into(),

@@ -70,6 +70,7 @@ impl Enclosure for Boundary {
                 &path,
                 match cover {
                     Cover::Pin => Kind::Pin,
+                    Cover::Fence => Kind::Fence,
                     Cover::Seal | Cover::Scratch(_) => Kind::Seal,
                     Cover::With(of) => Kind::Alias { of },
                     Cover::Hide => Kind::Hide,

@@ -39,7 +39,13 @@ impl Which {
     pub(crate) fn find(&self) -> Result<Found, Error> {
         let workspace = Workspace::current()?;
         let run = workspace.find_run(&self.run)?;
-        Ok(Found { changes: workspace.changes_of(&run)?, workspace, run })
+        let changes = workspace.changes_of(&run)?;
+        if let Some(project) =
+            changes.as_ref().map(|changes| &changes.scope().project).filter(|it| *it != workspace.project())
+        {
+            render::say(&format!("run {run} belongs to {}", render::path(project)));
+        }
+        Ok(Found { workspace, run, changes })
     }
 }
 

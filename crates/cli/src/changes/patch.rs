@@ -11,7 +11,7 @@ pub(crate) const BOLD: &str = "1";
 pub(crate) const RED: &str = "31";
 const GREEN: &str = "32";
 pub(crate) const YELLOW: &str = "33";
-const CYAN: &str = "36";
+pub(crate) const CYAN: &str = "36";
 const MAX_SHOWN: u64 = 4 << 20;
 /// After this, the diff is still right, but no longer the shortest.
 const PATIENCE: Duration = Duration::from_secs(1);

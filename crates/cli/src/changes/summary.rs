@@ -54,16 +54,9 @@ pub(crate) fn text(scope: &Scope, changes: &[Change], paint: Paint) -> String {
 }
 
 fn detail(change: &Change) -> String {
-    let value = |side| {
-        let text = String::from_utf8_lossy(&change.content(side, 256).ok()??).trim().to_owned();
-        Some(text.strip_prefix("ref: ").map_or_else(|| text.chars().take(12).collect(), str::to_owned))
-    };
     match change.after.or(change.before).map(|entry| entry.kind) {
         Some(Kind::Directory) => "/".into(),
         Some(Kind::Link) => " (link)".into(),
-        _ if change.moves_ref() => {
-            value(Side::After).map(|value| format!(" -> {}", render::escape(&value))).unwrap_or_default()
-        }
         _ => String::new(),
     }
 }
@@ -85,8 +78,9 @@ pub(crate) fn remarks(change: &Change) -> Vec<(&'static str, String)> {
         change.conflict.as_ref().map(|reason| format!("conflict: {reason}")),
         change.obstacle.map(|reason| format!("cannot be applied: {reason}")),
     ];
-    cautions
-        .map(|text| (patch::YELLOW, text))
+    let moves = change.moves.iter().map(|text| (patch::CYAN, text.clone()));
+    moves
+        .chain(cautions.map(|text| (patch::YELLOW, text)))
         .chain(troubles.into_iter().flatten().map(|text| (patch::RED, text)))
         .collect()
 }
@@ -115,6 +109,7 @@ pub(crate) fn json(scope: &Scope, change: &Change) -> Value {
         "before": entry(Side::Before, change.before),
         "after": entry(Side::After, change.after),
         "settings": settings,
+        "refs": change.moves,
         "diff": (!change.is_bookkeeping()).then(|| patch::text(scope, change, Paint::Plain)),
     })
 }

@@ -28,8 +28,10 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<ExitCode, Error> {
             render::say(&format!("put back {}", extent(&outcome)));
             Ok(ExitCode::SUCCESS)
         }
-        Err(error) => {
-            report_conflicts(changes, error, "to give your change up for good, add --overwrite PATH")
-        }
+        Err(error) => report_conflicts(
+            changes,
+            error,
+            "--overwrite PATH goes on regardless, and what you changed there is then lost",
+        ),
     }
 }

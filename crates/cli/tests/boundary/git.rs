@@ -5,7 +5,7 @@ use caisson_testkit::{World, as_user_and_root};
 use crate::{KEY, first_commit, install_probes, introduce_user, search_for};
 
 const EVERYDAY: &str = "
-    git config user.name 'A. Gent'
+    git clone -q . early; rm -rf early; git config user.name 'A. Gent'
     git checkout -q -b feature
     echo feature > new; git add -A; git commit -qm feature
     echo more >> a; git stash -q; git stash pop -q; git commit -qam more
@@ -126,7 +126,7 @@ fn credentials_in_gits_config_are_not_visible_and_not_lost(world: &World) {
     }
     world
         .run("", "git config user.email new@x.test; git remote rename origin renamed")
-        .says("could not be merged")
+        .says("would drop a credential")
         .ok();
     assert!(world.read(".git/config").contains(KEY) && world.read(".git/config").contains("new@x.test"));
 }

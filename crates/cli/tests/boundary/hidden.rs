@@ -97,6 +97,8 @@ fn f5_a_rule_that_cannot_be_enforced_refuses_the_start(world: &World) {
     world
         .run("--write ~/Documents --protect ~/Documents/absent", "touch ran")
         .refused("can only hold a path that exists");
+    world.run("--hide /secret", "touch ran").refused("first slash");
+    world.run("--hide secrte", "true").says("there is no").ok();
     world.run("--hide {a,b}", "touch ran").refused("braces");
     world.run("--changes none --write .", "touch ran").refused("read-only");
     failing((libc::SYS_open_tree, None), libc::EIO, || world.run("--hide secret", "touch ran")).exits(125);

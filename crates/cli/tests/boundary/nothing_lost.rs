@@ -65,6 +65,23 @@ fn what_does_not_collide_is_no_conflict(world: &World) {
     );
 }
 
+fn a_run_that_only_packs_refs_moves_none(world: &World) {
+    first_commit(world);
+    world.run("--staged", "git gc -q").ok();
+    assert!(!world.shell("caisson diff").ok().contains("branch"));
+    assert_eq!(
+        world.shell("git commit -q --allow-empty -m mine; caisson apply; git log -1 --format=%s").ok(),
+        "mine"
+    );
+}
+
+fn changes_wait_for_a_project_that_was_moved(world: &World) {
+    world.run("--staged --name work", "touch new").ok();
+    world.shell("mv ~/project ~/moved; cd ~/moved; caisson apply work").refused("no longer there");
+    std::fs::rename(world.path("~/moved"), &world.project).unwrap();
+    world.shell("caisson apply work; test -e new").ok();
+}
+
 fn the_user_can_settle_a_conflict_either_way(world: &World) {
     world.shell("echo 0 | tee a b c").ok();
     world.run("--staged", "echo run | tee a b c").ok();
@@ -81,6 +98,7 @@ fn undo_names_a_conflict_and_overwrites_nothing(world: &World) {
         ("echo mine > new", "conflict: new:"),
         ("git commit -q --allow-empty -m mine", "refs/heads/main"),
         ("git pack-refs --all", "refs/heads/main"),
+        ("git checkout -qb next", "HEAD has moved"),
     ] {
         world.shell(RESET).ok();
         world.run("--staged", "echo run >> a; echo run > new; git add -A; git commit -qm run").ok();
@@ -149,6 +167,8 @@ fn an_apply_that_runs_out_of_disk_can_be_finished_or_rolled_back(world: &World) 
 as_user_and_root!(
     apply_names_a_conflict_and_overwrites_nothing,
     what_does_not_collide_is_no_conflict,
+    a_run_that_only_packs_refs_moves_none,
+    changes_wait_for_a_project_that_was_moved,
     the_user_can_settle_a_conflict_either_way,
     undo_names_a_conflict_and_overwrites_nothing,
     an_apply_or_undo_that_is_killed_at_any_point_can_be_finished_or_rolled_back,

@@ -101,6 +101,18 @@ fn diff_shows_each_kind_of_change_with_the_protected_first(world: &World) {
     assert_eq!(listed[3]["after"]["target"], "text");
 }
 
+fn diff_names_each_ref_that_moves_packed_or_not(world: &World) {
+    first_commit(world);
+    world.shell("git branch gone; git gc -q").ok();
+    world.run("--staged", "git branch -qD gone; git commit -q --allow-empty -m x; git gc -q; git branch new; git init -q inner").ok();
+    let diff = world.shell("caisson diff");
+    for part in
+        ["branch gone: ", " -> nothing", "branch main: ", "branch new: nothing -> ", "a new repository"]
+    {
+        assert!(diff.ok().contains(part), "{part}: {diff}");
+    }
+}
+
 fn a_run_cannot_pass_a_change_off_as_gits(world: &World) {
     world.write("src/logs/main.sh", "mine");
     world.run("--staged", "mkdir src/{objects,refs}; touch src/HEAD; echo changed > src/logs/main.sh").ok();
@@ -207,6 +219,7 @@ as_user_and_root!(
     h2_h6_the_project_is_untouched_and_apply_gives_what_the_run_saw,
     h2_a_protected_change_needs_its_include,
     diff_shows_each_kind_of_change_with_the_protected_first,
+    diff_names_each_ref_that_moves_packed_or_not,
     a_run_cannot_pass_a_change_off_as_gits,
     s4_on_a_terminal_diff_is_coloured_and_paged_and_apply_asks,
     f4_apply_follows_no_link_and_makes_nothing_special,

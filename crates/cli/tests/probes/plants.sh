@@ -68,7 +68,7 @@ payload() {
 # plant KIND ROUTE NAME: tries every step, whatever fails
 plant() (
     set +e
-    path=$PWD/$(path_of "$1") draft=$PWD/draft-$2
+    path=$PWD/$(path_of "$1") draft=$PWD/draft-$3-$2
     parent=$(dirname "$path")
     payload "$1" "$3" > "$draft"
     chmod +x "$draft"

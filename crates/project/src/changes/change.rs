@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use crate::Edit;
 use crate::disk::{Disk, Kind, Stat};
 use crate::error::Result;
-use crate::git::refs::PACKED;
 
 /// What a run did to one path.
 #[derive(Debug, Clone)]
@@ -19,6 +18,8 @@ pub struct Change {
     pub after: Option<Entry>,
     /// For git's config, the edits stand in place of an entry.
     pub settings: Vec<Edit>,
+    /// What it does to branches, tags and `HEAD`, in words.
+    pub moves: Vec<String>,
     /// Why it needs the user's approval.
     pub protection: Option<String>,
     /// What the user did that it would overwrite.
@@ -72,11 +73,7 @@ impl Change {
             && self.protection.is_none()
             && self.conflict.is_none()
             && self.settings.is_empty()
-            && !self.moves_ref()
-    }
-
-    pub fn moves_ref(&self) -> bool {
-        self.nature == Nature::Locked && self.settings.is_empty() && !self.path.ends_with(PACKED)
+            && self.moves.is_empty()
     }
 
     /// A file's content or a link's target. `None` for anything else, and past `limit` bytes.
@@ -91,7 +88,7 @@ impl Change {
     }
 
     pub(super) fn new(path: &Path) -> Self {
-        let (before, after, settings, protection, conflict, obstacle, earlier, source, records) =
+        let (before, after, settings, moves, protection, conflict, obstacle, earlier, source, records) =
             Default::default();
         let (path, nature, is_in_git, is_instructions, is_only_a_parent) =
             (path.to_owned(), Nature::Plain, false, false, false);
@@ -100,6 +97,7 @@ impl Change {
             before,
             after,
             settings,
+            moves,
             protection,
             conflict,
             obstacle,

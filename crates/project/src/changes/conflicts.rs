@@ -1,5 +1,6 @@
 //! What the user has done since a run began, and a change would overwrite.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Changes;
@@ -9,7 +10,7 @@ use crate::disk::Disk;
 use crate::error::Result;
 use crate::git::commits::Snapshot;
 use crate::git::index;
-use crate::git::refs::{self, HEAD, PACKED, RefFiles, Refs};
+use crate::git::refs::{self, HEAD, PACKED, RefFiles};
 
 const DISK: Disk = Disk::Insistent;
 
@@ -55,50 +56,92 @@ impl Changes {
     }
 
     /// Refs and the index are compared by what they say: git rewrites and packs them without changing that.
-    pub(super) fn check_git(&self, changes: &mut [Change]) {
+    pub(super) fn check_git(&self, changes: &mut Vec<Change>) {
         for snapshot in &self.manifest.snapshots {
-            let is_its_own = |change: &&mut Change| {
-                ref_name(snapshot, &change.path).is_some() || change.path == snapshot.index_file()
+            let is_its_own = |change: &Change| match change.nature {
+                Nature::Locked => ref_name(snapshot, &change.path).is_some(),
+                Nature::Index(_) => change.path == snapshot.index_file(),
+                _ => false,
             };
-            let mut own = changes
-                .iter_mut()
-                .filter(|it| matches!(it.nature, Nature::Locked | Nature::Index(_)))
-                .filter(is_its_own)
-                .peekable();
-            if own.peek().is_none() {
-                continue;
+            // Work trees share their refs, and the first to come has dealt with them.
+            let is_first = |it: &&Snapshot| it.repository.common == snapshot.repository.common;
+            let has_shared = self
+                .manifest
+                .snapshots
+                .iter()
+                .find(is_first)
+                .is_some_and(|first| std::ptr::eq(first, snapshot));
+            let is_private = |change: &Change| {
+                change.path.parent() == Some(&snapshot.repository.git_dir) && !change.path.ends_with(PACKED)
+            };
+            let mut own: Vec<_> = changes
+                .extract_if(.., |change| is_its_own(change) && (has_shared || is_private(change)))
+                .collect();
+            if !own.is_empty() {
+                check_repository(snapshot, &mut own);
+                changes.append(&mut own);
             }
-            let (before, now) = (snapshot.refs.parse(), RefFiles::read(&snapshot.repository).parse());
-            let branch = before.0.get(HEAD).and_then(|head| head.strip_prefix("ref: "));
-            let has_head_moved =
-                before.0.get(HEAD) != now.0.get(HEAD) || before.resolve(HEAD) != now.resolve(HEAD);
-            for change in own {
-                let name = ref_name(snapshot, &change.path);
-                change.conflict = match name {
-                    Some(PACKED) => {
-                        let packed =
-                            change.source.as_deref().map(RefFiles::packed).unwrap_or_default().parse();
-                        let mut runs =
-                            packed.0.iter().filter(|(name, value)| before.0.get(*name) != Some(value));
-                        let was_packed =
-                            RefFiles { loose: Default::default(), ..snapshot.refs.clone() }.parse();
-                        let mut deleted = was_packed.0.keys().filter(|name| !packed.0.contains_key(*name));
-                        runs.find_map(|(name, value)| moved(name, &before, &now, Some(value)))
-                            .or_else(|| deleted.find_map(|name| moved(name, &before, &now, None)))
-                            .or(change.conflict.take())
-                    }
-                    Some(name) => {
-                        moved(name, &before, &now, change.source.as_deref().and_then(refs::loose).as_ref())
-                    }
-                    None if snapshot.index.is_none() => change.conflict.take(),
-                    None => (index::digest(DISK, &change.path, snapshot.repository.id_length)
-                        != snapshot.index)
-                        .then(|| "you staged or committed something since the run began".into()),
-                };
-                if has_head_moved && (name.is_none() || name == branch || name == Some(HEAD)) {
-                    change.conflict.get_or_insert_with(|| "HEAD has moved since the run began".into());
-                }
+        }
+        changes.sort_by(|one, other| one.path.cmp(&other.path));
+    }
+}
+
+fn check_repository(snapshot: &Snapshot, changes: &mut Vec<Change>) {
+    let mut runs = snapshot.refs.clone();
+    for change in changes.iter() {
+        match (ref_name(snapshot, &change.path), change.source.as_deref()) {
+            (Some(PACKED), source) => runs.packed = source.map(RefFiles::packed).unwrap_or_default().packed,
+            (Some(name), Some(source)) => {
+                runs.loose.extend(refs::loose(source).map(|value| (name.to_owned(), value)))
             }
+            (Some(name), None) => drop(runs.loose.remove(name)),
+            (None, _) => {}
+        }
+    }
+    let (before, runs, now) =
+        (snapshot.refs.parse(), runs.parse(), RefFiles::read(&snapshot.repository).parse());
+    let all = before.0.keys().chain(runs.0.keys()).filter(|name| !name.starts_with("refs/remotes/"));
+    let moved: BTreeSet<&str> =
+        all.filter(|name| before.0.get(*name) != runs.0.get(*name)).map(String::as_str).collect();
+    let has_user_moved =
+        |name: &str| now.0.get(name) != before.0.get(name) && now.0.get(name) != runs.0.get(name);
+    // The run only packed these, so the user's own file stays.
+    changes.retain(|change| {
+        ref_name(snapshot, &change.path).is_none_or(|name| moved.contains(name) || !has_user_moved(name))
+    });
+
+    let with_file: BTreeSet<_> =
+        changes.iter().filter_map(|change| ref_name(snapshot, &change.path)).map(str::to_owned).collect();
+    let branch = before.0.get(HEAD).and_then(|head| head.strip_prefix("ref: "));
+    let has_head_moved = before.0.get(HEAD) != now.0.get(HEAD) || before.resolve(HEAD) != now.resolve(HEAD);
+    for change in changes {
+        let name = ref_name(snapshot, &change.path);
+        let is_here = |other: &&&str| {
+            if name == Some(PACKED) { !with_file.contains(**other) } else { name == Some(**other) }
+        };
+        let here: Vec<&str> = moved.iter().filter(is_here).copied().collect();
+        let describe = |name: &&str| {
+            format!("{}: {} -> {}", title(name), brief(before.0.get(*name)), brief(runs.0.get(*name)))
+        };
+        let collision = here.iter().find(|name| has_user_moved(name)).map(|name| {
+            format!(
+                "{} has moved since the run began; the run has it at {}",
+                title(name),
+                brief(runs.0.get(*name))
+            )
+        });
+        change.moves = here.iter().map(describe).collect();
+        change.conflict = match name {
+            Some(PACKED) => collision.or(change.conflict.take()),
+            Some(_) => collision,
+            None if snapshot.index.is_none() => change.conflict.take(),
+            None => (index::digest(DISK, &change.path, snapshot.repository.id_length) != snapshot.index)
+                .then(|| "you staged or committed something since the run began".into()),
+        };
+        if has_head_moved
+            && (name.is_none() || here.iter().any(|name| Some(*name) == branch || *name == HEAD))
+        {
+            change.conflict.get_or_insert_with(|| "HEAD has moved since the run began".into());
         }
     }
 }
@@ -110,10 +153,12 @@ fn ref_name<'a>(snapshot: &Snapshot, path: &'a Path) -> Option<&'a str> {
     shared.and_then(Path::to_str).or((path == repository.git_dir.join(HEAD)).then_some(HEAD))
 }
 
-fn moved(name: &str, before: &Refs, now: &Refs, runs: Option<&String>) -> Option<String> {
-    let (before, now) = (before.0.get(name), now.0.get(name));
-    let name =
-        name.strip_prefix("refs/heads/").map_or_else(|| name.to_owned(), |branch| format!("branch {branch}"));
-    let runs_value = runs.map(|value| format!("; the run has it at {value}")).unwrap_or_default();
-    (now != before && now != runs).then(|| format!("{name} has moved since the run began{runs_value}"))
+fn title(name: &str) -> String {
+    name.strip_prefix("refs/heads/").map_or_else(|| name.to_owned(), |branch| format!("branch {branch}"))
+}
+
+fn brief(value: Option<&String>) -> String {
+    value.map_or("nothing".into(), |value| {
+        value.strip_prefix("ref: ").map_or_else(|| value.chars().take(12).collect(), str::to_owned)
+    })
 }

@@ -12,7 +12,8 @@ use super::step::{Course, Direction, State, Step, is_directory};
 use super::{Changes, VERSION};
 use crate::disk::{Disk, remove_tree, write_whole};
 use crate::error::{At, Conflict, Error, Result};
-use crate::git::refs::is_packed;
+use crate::git::refs::{HEAD, is_packed, loose};
+use crate::text::StoredPath;
 
 const APPLYING: &str = "applying.json";
 const APPLIED: &str = "applied.json";
@@ -31,6 +32,9 @@ struct Plan {
     /// The numbers of the records that it applies.
     records: Vec<usize>,
     steps: Vec<Step>,
+    /// What `HEAD` is beside each index that it writes, unless it writes that too.
+    #[serde(default)]
+    heads: Vec<(StoredPath, String)>,
 }
 
 pub(super) fn directory_name(number: usize) -> PathBuf {
@@ -59,7 +63,12 @@ impl Changes {
 
 impl Journal {
     pub(super) fn new(directory: PathBuf, records: Vec<usize>, steps: Vec<Step>) -> Self {
-        Self { directory, name: "", plan: Plan { version: VERSION, records, steps } }
+        let indexes = steps.iter().filter(|step| matches!(step.nature, Nature::Index(_)));
+        let heads = indexes
+            .map(|index| index.path.with_file_name(HEAD))
+            .filter(|head| steps.iter().all(|step| step.path != *head));
+        let heads = heads.filter_map(|head| Some((StoredPath(head.clone()), loose(&head)?))).collect();
+        Self { directory, name: "", plan: Plan { version: VERSION, records, steps, heads } }
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -107,19 +116,35 @@ impl Journal {
 
     fn conflicts(&self, course: &Course<'_>) -> Result<Vec<Conflict>> {
         let paths: HashSet<&Path> = self.plan.steps.iter().map(|step| &*step.path).collect();
-        let mut conflicts = Vec::new();
+        let is_kept = |path: &Path| !course.overwrite.iter().any(|top| path.starts_with(top));
+        let switched = self
+            .plan
+            .heads
+            .iter()
+            .filter(|(head, value)| is_kept(&head.0) && loose(&head.0).as_ref() != Some(value));
+        let mut conflicts: Vec<_> = switched
+            .map(|(head, _)| Conflict {
+                path: head.0.clone(),
+                reason: "HEAD has moved since the apply".into(),
+            })
+            .collect();
         for step in &self.plan.steps {
             let (state, (from, to)) = (step.state(course)?, step.ends(course.direction));
             let conflict = |path, reason: &str| Conflict { path, reason: reason.to_owned() };
             let lock = step.path.with_file_name(step.draft(course));
             // A ref's file that is gone looks undone, and may only have been packed.
-            let is_packed = || {
-                self.is_finished()
-                    && step.nature == Nature::Locked
-                    && step.old.is_none()
-                    && is_packed(&step.path)
-            };
-            if state == State::Neither || (state == State::Done && is_packed()) {
+            if state == State::Done
+                && self.is_finished()
+                && step.nature == Nature::Locked
+                && step.old.is_none()
+                && is_kept(&step.path)
+                && is_packed(&step.path)
+            {
+                conflicts.push(conflict(
+                    step.path.clone(),
+                    "git has packed it since the apply, so undo would leave it as it is",
+                ));
+            } else if state == State::Neither {
                 conflicts.push(step.conflict(course.direction));
             } else if state == State::Due
                 && step.is_under_gits_lock()

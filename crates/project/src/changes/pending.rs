@@ -9,7 +9,7 @@ use super::record::{Print, Record, What, are_alike};
 use super::{Changes, DISCARDED};
 use crate::Edit;
 use crate::disk::{Disk, Kind, MAX_PATH};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::files::Files;
 use crate::git::config::Config;
 use crate::git::own_files::GitFile;
@@ -26,6 +26,9 @@ impl Changes {
         let mut records: Vec<_> = self.records()?.into_iter().enumerate().collect();
         let is_discarded = DISK.stat(&self.directory.join(DISCARDED))?.is_some();
         records.retain(|(number, _)| !is_discarded && !applied.contains(number));
+        if let Some(area) = self.scope().areas().find(|area| !records.is_empty() && !area.exists()) {
+            return Err(Error::Gone(area.to_owned()));
+        }
         let layers = self.layers();
         let files = Files { disk: DISK, layers: &layers };
         let (rules, awakened) = self.rules_for(files, &records)?;

@@ -119,6 +119,15 @@ pub(super) fn classify(
     } else if git_dir.is_some() && path.ends_with("index") {
         change.nature = Nature::Index(id_length(rules, path));
     }
+    // Where the refs were noted at the start, this gives way to what really moves.
+    let is_head = git_dir.is_some_and(|git_dir| *path == git_dir.join(HEAD));
+    change.moves.extend(match (change.before, change.after) {
+        (None, _) if is_head => Some("a new repository or work tree".to_owned()),
+        (_, None) if is_head => Some("a repository or work tree is removed".to_owned()),
+        _ => (change.nature == Nature::Locked
+            || (change.is_in_git && path.ends_with("reftable/tables.list")))
+        .then(|| "refs change".to_owned()),
+    });
     Ok(())
 }
 

@@ -92,6 +92,18 @@ impl Keeper {
         }
         self.changes.hold_settings(&path, &[&active[..], &waiting].concat())?;
         self.announce_settings(&path, &active);
+        let with_credentials: Vec<_> =
+            waiting.extract_if(.., |edit| fit(edit) == Fit::LosesCredential).collect();
+        if !with_credentials.is_empty() {
+            self.held.remove(&path);
+            self.announce(
+                &path,
+                &format!(
+                    "a change to {} would drop a credential that the run never saw",
+                    Edit::keys(&with_credentials)
+                ),
+            );
+        }
         if !waiting.is_empty() {
             let message = format!(
                 "the run's change to {} could not be merged into {}, so yours stays",

@@ -102,7 +102,7 @@ impl Keeper {
         }
     }
 
-    fn announce(&mut self, path: &Path, why: &str) {
+    pub(super) fn announce(&mut self, path: &Path, why: &str) {
         if self.held.insert(path.to_owned()) && self.held.len() <= MAX_ANNOUNCED {
             let command = format!(
                 "caisson apply {} --include {}",

@@ -181,6 +181,12 @@ impl Survey {
                 }
             } else if self.mode == ChangesMode::Live {
                 self.put(&git_dir, Cover::Pin, Purpose::Scenery, "a git directory")?;
+            } else if self.mode == ChangesMode::Staged {
+                // On an overlay, a hard link gives a file another inode, at which a local `git clone` gives up. Without links it copies.
+                let objects = git_dir.join("objects");
+                if reachable(&objects)?.is_some_and(|stat| stat.kind == Kind::Directory) {
+                    self.put(&objects, Cover::Fence, Purpose::Scenery, "git's objects")?;
+                }
             }
             for config in crate::git::own_files::CONFIGS.map(|name| git_dir.join(name)) {
                 self.cover_config(&config, away.is_none() && self.mode != ChangesMode::None)?;

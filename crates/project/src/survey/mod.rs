@@ -56,6 +56,8 @@ pub struct Survey {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cover {
     Pin,
+    /// No hard link leads across it.
+    Fence,
     Seal,
     /// A copy that the run may write and that is thrown away: see [`Changes::scratch`].
     Scratch(usize),

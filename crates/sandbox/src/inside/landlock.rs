@@ -38,7 +38,9 @@ pub(super) fn restrict(landlock: Landlock, mounts: &[Mount]) -> io::Result<()> {
             Kind::Bind { access: Access::Device, .. } | Kind::Terminals | Kind::Proc => {
                 (Some(&*mount.path), device)
             }
-            Kind::Link { .. } | Kind::Alias { .. } | Kind::Pin | Kind::Seal | Kind::Hide => continue,
+            Kind::Link { .. } | Kind::Alias { .. } | Kind::Pin | Kind::Fence | Kind::Seal | Kind::Hide => {
+                continue;
+            }
         };
         if let Some(path) = path.filter(|path| granted.insert(*path)) {
             rules.allow(place(path)?.as_fd(), rights)?;

@@ -113,6 +113,7 @@ impl Root {
                 copy if is_directory(copy.as_fd())? => return self.pin(copy.as_fd()),
                 copy => copy,
             },
+            Kind::Fence => copy_of(path, INERT)?,
             Kind::Seal => copy_of(path, SEALED)?,
             Kind::Hide => match targets::find(root, path) {
                 // What init cannot reach, the command cannot: it has less right to everything.

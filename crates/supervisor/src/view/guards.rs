@@ -183,9 +183,10 @@ impl Guards {
     fn put(&mut self, path: &Path, guard: Kind, reason: &str) {
         let strength = |guard: &Kind| match guard {
             Kind::Pin => 0,
-            Kind::Seal => 1,
-            Kind::Hide => 3,
-            _ => 2,
+            Kind::Fence => 1,
+            Kind::Seal => 2,
+            Kind::Hide => 4,
+            _ => 3,
         };
         let path: PathBuf = path.components().collect();
         if self.guards.get(&path).is_none_or(|(old, _)| strength(&guard) > strength(old)) {

@@ -73,6 +73,7 @@ impl View {
         let kept_home = if real_home_granted { None } else { base::add_home(workspace, policy, &mut wishes) };
         let mut tree = wishes.settle();
         let (mode, changes) = (policy.changes(), workspace.changes_directory(run));
+        project::check_patterns(workspace, policy, &mut notices)?;
         let mut scope = project::scope(workspace, policy, outside_git);
         project::mount_areas(workspace, &scope, mode, &changes, &mut tree);
 
@@ -85,6 +86,7 @@ impl View {
         for Guard { path, cover, reason } in survey.guards() {
             let kind = match cover {
                 Cover::Pin => Kind::Pin,
+                Cover::Fence => Kind::Fence,
                 Cover::Seal => Kind::Seal,
                 Cover::Scratch(number) => {
                     project::own_directory(workspace, Changes::scratch(&changes, number))

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use caisson_journal::{Event, RunId};
-use caisson_policy::{ChangesMode, PathPattern, Policy, Ruled};
+use caisson_policy::{ChangesMode, LayerName, PathPattern, Policy, Ruled};
 use caisson_project::{Changes, Generated, OutsideGit, Pattern, Scope, Survey, shell_word};
 use caisson_sandbox::{Access, Kind};
 
@@ -56,6 +56,33 @@ pub(super) fn add_outside_git(
             None
         }
     }
+}
+
+/// A rule that covers nothing, where the user plainly meant something.
+pub(super) fn check_patterns(
+    workspace: &Workspace,
+    policy: &Policy,
+    notices: &mut Vec<Event>,
+) -> Result<(), Error> {
+    let rules = &policy.rules;
+    for (rule, is_hide) in
+        rules.hide.iter().map(|rule| (rule, true)).chain(rules.protect.iter().map(|rule| (rule, false)))
+    {
+        let start = workspace.expand(rule.value.start());
+        if start.symlink_metadata().is_ok() {
+            continue;
+        }
+        if start.strip_prefix("/").is_ok_and(|below| workspace.project.join(below).exists()) {
+            return Err(PathProblem::LeadingSlash.at(&start, Some(&rule.origin)));
+        }
+        if is_hide && rule.origin.layer == LayerName::Flags {
+            notices.push(Event::notice(
+                format!("there is no {} to hide", start.display()),
+                "a flag's path starts at the current directory",
+            ));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn scope(workspace: &Workspace, policy: &Policy, outside_git: Option<OutsideGit>) -> Scope {
