@@ -219,6 +219,15 @@ fn a_repository_that_a_run_made_stays_ordinary_until_the_user_arms_it(world: &Wo
     world.assert_contained("", "rm two/.git/hooks/pre-commit");
 }
 
+/// Git's files pass through states that are harmless, and that the watch catches only now and then.
+fn quick_work_with_many_repositories_raises_no_alarm(world: &World) {
+    first_commit(world);
+    world.shell("git checkout -qb tools; seq 50000 > .envrc; git add -A; git commit -qm tools; git checkout -q main").ok();
+    let round = "git init -q new; git clone -q -b tools . copy; git worktree add -q --detach tree tools; git worktree remove tree
+                 rm -rf new copy; git checkout -q tools; git checkout -q main";
+    assert_eq!(world.run("", &format!("for _ in $(seq 30); do {round}; done")).stderr, "");
+}
+
 fn husky_can_install_and_changes_nothing(world: &World) {
     first_commit(world);
     world.write_script(".husky/_/pre-commit", "echo mine");
@@ -240,5 +249,6 @@ as_user_and_root!(
     a_commit_of_protected_content_is_reported,
     h4_the_users_own_rebase_keeps_its_exec_lines,
     a_repository_that_a_run_made_stays_ordinary_until_the_user_arms_it,
+    quick_work_with_many_repositories_raises_no_alarm,
     husky_can_install_and_changes_nothing,
 );

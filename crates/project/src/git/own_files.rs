@@ -124,8 +124,12 @@ impl Rules {
         kind: Kind,
     ) -> Result<bool> {
         if kind != Kind::File {
-            // Git's file-system monitor keeps a socket here.
-            return Ok(kind == Kind::Directory || (kind, file) == (Kind::Special, GitFile::Other));
+            // `git init` tries a link out under a name like this, and git's file-system monitor keeps a socket here.
+            let is_trial = path.parent() == Some(git_dir)
+                && path.file_name().is_some_and(|name| name.len() == 7 && name.as_bytes().starts_with(b"t"));
+            return Ok(
+                kind == Kind::Directory || (file == GitFile::Other && (kind == Kind::Special || is_trial))
+            );
         }
         let every_line = |is_fine: &dyn Fn(&[u8]) -> bool| -> Result<bool> {
             Ok(files

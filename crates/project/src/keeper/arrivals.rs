@@ -1,6 +1,8 @@
 //! Deciding whether an entry that has appeared at a protected path may stay.
 
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::watch::Interest;
 use super::{DISK, Keeper, Phase};
@@ -18,8 +20,9 @@ use crate::survey::secret_files::{secret_at, tracked};
 use crate::survey::{MAY_HOLD_SECRETS, Purpose};
 use crate::{Cover, Way};
 
-/// Git writes a large file in pieces of this size.
-const GITS_PIECE: u64 = 16 * 1024;
+/// A large file grows by whole pages while it is written.
+const PAGE: u64 = 4096;
+const OPENING: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Stay {
@@ -123,9 +126,14 @@ impl Keeper {
         if by_content && stat.kind == Kind::File && self.phase != Phase::Over {
             self.watch.add(path, Interest::Content);
             let file = DISK.open(path).or_else(unless_foreign)?;
+            let empty = file.as_ref().and_then(|file| file.metadata().ok()).filter(|now| now.len() == 0);
             stay.had_writer = file.as_ref().is_some_and(has_writer);
-            // Git makes a file, and then writes it.
-            if stay.had_writer && file.is_some_and(|file| file.metadata().is_ok_and(|now| now.len() == 0)) {
+            // Git makes a file, opens it and then writes it, and the watch can hear of it before it is open.
+            let is_new = |now: &Metadata| {
+                now.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age < OPENING))
+            };
+            if empty.is_some_and(|now| stay.had_writer || is_new(&now)) {
+                stay.had_writer = true;
                 self.staying.insert(path.to_owned(), stay);
                 return Ok(());
             }
@@ -141,8 +149,11 @@ impl Keeper {
         {
             let is_unasked = matches!(role, Role::Protected { unasked: true, .. }) && stat.kind == Kind::File;
             match DISK.bytes(path, MAX_OBJECT).or_else(unless_foreign)? {
-                Some(content) if self.is_approved(path, &content) && !stay.had_writer && stat.names == 1 => {
-                    return self.take_as_users(path);
+                // While it is still open, a cover would not stop a write, so it stays under watch.
+                Some(content) if self.is_approved(path, &content) => {
+                    if !stay.had_writer && stat.names == 1 {
+                        return self.take_as_users(path, Some(stat));
+                    }
                 }
                 Some(content) if self.inherited.get(path) == Some(&content) => {}
                 Some(content) if self.is_known(path, stat, &content, stay.had_writer) => {
@@ -153,6 +164,11 @@ impl Keeper {
                     }
                 }
                 _ if is_unasked => drop(self.raised.insert(path.to_owned(), why)),
+                // What was seen may have been two of git's steps at once. Nothing moves while the run is paused.
+                _ if self.phase == Phase::Running => {
+                    self.pause()?;
+                    return self.examine(path, false);
+                }
                 _ if matches!(role, Role::Git(GitFile::Config, _)) && stat.kind == Kind::File => {
                     self.hold_settings(path, &Config::default())?;
                     self.suspects.insert(path.to_owned());
@@ -193,7 +209,7 @@ impl Keeper {
             _ if stat.mode & 0o111 == 0 => &[PLAIN, PROGRAM],
             _ => &[PROGRAM],
         };
-        let may_be_a_start = is_being_written && (content.len() as u64).is_multiple_of(GITS_PIECE);
+        let may_be_a_start = is_being_written && (content.len() as u64).is_multiple_of(PAGE);
         self.pasts.iter_mut().map(Past::history).any(|history| {
             modes.iter().any(|mode| history.had(below, *mode, content))
                 || (may_be_a_start && history.had_start(below, content))

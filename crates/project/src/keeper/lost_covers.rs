@@ -109,7 +109,7 @@ impl Keeper {
             .retain(|other, covered| !(other.starts_with(path) && covered.purpose == Purpose::Protected));
         let Some(stat) = DISK.stat(path)? else { return Ok(()) };
         if is_hosts {
-            return self.take_as_users(path);
+            return self.take_as_users(path, None);
         }
         if stat.kind == Kind::Directory {
             self.visits.push_front(Visit::to_new(path));
@@ -121,13 +121,21 @@ impl Keeper {
             && self.wait_for_save(path)
             && glance(path).is_some_and(|now| now.changed == stat.changed)
         {
-            self.take_as_users(path)?;
+            self.take_as_users(path, None)?;
         }
         Ok(())
     }
 
-    /// Covers an entry that the user put there during the run.
-    pub(super) fn take_as_users(&mut self, path: &Path) -> Result<()> {
+    /// Covers an entry that the user put there during the run. If it was `judged` while the run went on,
+    /// it must still be the same.
+    pub(super) fn take_as_users(&mut self, path: &Path, judged: Option<Stat>) -> Result<()> {
+        self.pause()?;
+        if judged.is_some_and(|judged| glance(path) != Some(judged) || !self.wait_for_save(path))
+            && self.phase != Phase::Over
+        {
+            self.suspects.insert(path.to_owned());
+            return Ok(());
+        }
         self.staying.remove(path);
         if let Some(stat) = DISK.stat(path)? {
             self.survey.cover_users_own(path, stat)?;
