@@ -15,6 +15,7 @@ use crate::text::escaped;
 const DATA: &str = include_str!("../data/paths.toml");
 /// No `unprotect` lifts this one.
 const POLICY_FILE: &str = "caisson.toml";
+const OF_GIT: [&str; 2] = [".git", "HEAD"];
 const BY_POLICY: &str = "the policy protects it";
 
 /// A project, and what the policy says about its paths.
@@ -128,7 +129,7 @@ impl Rules {
         let built_in =
             protected.chain(&data.instructions).chain(&data.secrets.files).chain(&data.secrets.keys);
         let first_names: BTreeSet<_> = built_in.filter_map(|pattern| pattern.split('/').next()).collect();
-        first_names.into_iter().chain([".git", "HEAD"]).for_each(|name| notable.add_parts(name.as_ref()));
+        first_names.into_iter().chain(OF_GIT).for_each(|name| notable.add_parts(name.as_ref()));
         let explicit: Vec<_> = scope.hide.iter().chain(&scope.protect).cloned().collect();
         explicit.iter().for_each(|pattern| notable.add_parts(&pattern.rest));
         let (layout, named, signposts, news) = Default::default();
@@ -172,7 +173,7 @@ impl Rules {
         let reach = |patterns: &[String]| {
             patterns.iter().map(|pattern| floating_reach(pattern, names.as_slice())).max()
         };
-        if names.iter().any(|name| self.notable.has(name)) {
+        if names.iter().any(|name| !OF_GIT.iter().any(|own| name == own) && self.notable.has(name)) {
             let reaches: Vec<_> =
                 self.data.protect.iter().map(|group| (reach(&group.paths), group)).collect();
             if let Some((_, group)) = reaches.iter().find(|it| it.0 == Some(Reach::Hit)) {

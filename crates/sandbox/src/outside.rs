@@ -98,10 +98,14 @@ impl Sandbox {
         self.explain(sent).map(|()| Warden::new(&self.helper, line))
     }
 
-    /// Waits for the gateway's sockets. `trust_bundle` is the rest of the plan's, if it has one.
-    pub fn network(&mut self, trust_bundle: Option<String>) -> Result<Endpoints, Failure> {
-        let sent = trust_bundle.map_or(Ok(()), |bundle| self.channel.send(&Order::TrustBundle(bundle), &[]));
-        self.explain(sent)?;
+    /// Sends the rest of the plan's trust bundle. The root is not complete without it.
+    pub fn complete_bundle(&mut self, rest: String) -> Result<(), Failure> {
+        let sent = self.channel.send(&Order::TrustBundle(rest), &[]);
+        self.explain(sent)
+    }
+
+    /// Waits for the gateway's sockets.
+    pub fn network(&mut self) -> Result<Endpoints, Failure> {
         let mut sockets = self.expect(&Report::Network)?.into_iter();
         let mut next = || sockets.next().ok_or_else(|| unexpected(&Report::Network));
         let (dns_datagrams, dns_streams, refusals) = (next()?, next()?, next()?);

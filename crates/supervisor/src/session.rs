@@ -69,7 +69,19 @@ impl Session {
         [started].iter().chain(&notices).try_for_each(|event| events.record(event))?;
 
         let launch = || {
-            let Endpoints { dns_datagrams, dns_streams, refusals, listeners } = sandbox.network(bundle)?;
+            bundle.map_or(Ok(()), |bundle| sandbox.complete_bundle(bundle))?;
+            let (boundary, mut messenger) = (
+                Boundary::new(warden, sandbox.orders(), view.writable.clone()),
+                Messenger::new(Arc::clone(&events)),
+            );
+            let keeper = Keeper::new(
+                id.clone(),
+                survey,
+                changes,
+                Box::new(boundary),
+                Box::new(move |event| messenger.send(event)),
+            );
+            let Endpoints { dns_datagrams, dns_streams, refusals, listeners } = sandbox.network()?;
             let reporter = Arc::clone(&events);
             let report = Arc::new(move |event| reporter.note_if_new(event));
             let settings = Settings {
@@ -95,17 +107,6 @@ impl Session {
                 .then(|| Catcher::install(&caught))
                 .transpose()
                 .map_err(Error::Supervise)?;
-            let (boundary, mut messenger) = (
-                Boundary::new(warden, sandbox.orders(), view.writable.clone()),
-                Messenger::new(Arc::clone(&events)),
-            );
-            let keeper = Keeper::new(
-                id.clone(),
-                survey,
-                changes,
-                Box::new(boundary),
-                Box::new(move |event| messenger.send(event)),
-            );
             // A boundary that could not be built is the real cause.
             let watching = keeper
                 .and_then(Keeper::start)
@@ -139,9 +140,10 @@ impl Session {
     /// the kernel to take the namespaces down.
     pub(crate) fn finish(mut self, report: impl FnOnce(Result<ExitStatus, Error>)) {
         let outcome = self.supervise();
-        let Self { sandbox, gateway, terminal, signals, relays, watching, events, .. } = self;
+        let Self { sandbox, gateway, terminal, signals, relays, mut watching, events, .. } = self;
         // After a failure the processes may still be there, and they go first.
         let sandbox = outcome.is_ok().then_some(sandbox);
+        watching.stop();
         drop(terminal);
         let delivered = relays.finish().map_err(Error::Output);
         // A signal must not cut the sweep short.

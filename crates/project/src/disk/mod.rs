@@ -73,7 +73,10 @@ pub(crate) enum Disk {
 
 impl Disk {
     pub(crate) fn stat(self, path: &Path) -> Result<Option<Stat>> {
-        unless_absent(self.in_parent(path, stat_at)).at(path)
+        unless_absent(
+            self.open_entry(path, OFlags::PATH).and_then(|entry| stat_at(entry.as_fd(), "".as_ref())),
+        )
+        .at(path)
     }
 
     pub(crate) fn kind(self, path: &Path) -> Result<Option<Kind>> {
@@ -82,8 +85,7 @@ impl Disk {
 
     /// `None` unless it is a regular file.
     pub(crate) fn open(self, path: &Path) -> Result<Option<File>> {
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let opened = self.in_parent(path, |parent, name| fs::openat(parent, name, flags, Mode::empty()));
+        let opened = self.open_entry(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY);
         let file = unless_absent(opened).at(path)?.map(File::from);
         Ok(file.filter(|file| file.metadata().is_ok_and(|metadata| metadata.is_file())))
     }
@@ -119,10 +121,9 @@ impl Disk {
 
     /// Empty unless it is a directory.
     pub(crate) fn list(self, path: &Path) -> Result<Vec<Listed>> {
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let listed = self.in_parent(path, |parent, name| {
-            list_open(fs::openat(parent, name, flags, Mode::empty())?.as_fd())
-        });
+        let listed = self
+            .open_entry(path, OFlags::RDONLY | OFlags::DIRECTORY)
+            .and_then(|directory| list_open(directory.as_fd()));
         Ok(unless_absent(listed).at(path)?.unwrap_or_default())
     }
 
@@ -139,6 +140,16 @@ impl Disk {
         let mut value = [0; 256];
         let length = self.by_short_path(path, |entry| fs::lgetxattr(entry, name, &mut value[..])).ok()?;
         Some(value[..length].to_vec())
+    }
+
+    fn open_entry(self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        match fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+            Err(Errno::ACCESS | Errno::NAMETOOLONG | Errno::NOSYS) => {
+                self.in_parent(path, |parent, name| fs::openat(parent, name, flags, Mode::empty()))
+            }
+            opened => opened,
+        }
     }
 
     fn in_parent<T>(

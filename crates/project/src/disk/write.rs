@@ -182,7 +182,7 @@ pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
 /// before they are emptied, so that depth costs nothing.
 pub fn remove_tree(top: &Path) -> Result<()> {
     let disk = Disk::Insistent;
-    if disk.kind(top)? == Some(Kind::Directory) {
+    if disk.stat(top)?.is_some_and(|stat| stat.kind == Kind::Directory && stat.mode & 0o700 != 0o700) {
         disk.make_directory(top, 0o700, None)?;
     }
     let (mut waiting, mut moved) = (vec![top.to_owned()], 0u64);

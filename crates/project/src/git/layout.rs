@@ -66,6 +66,7 @@ pub(crate) fn has_shape(files: Files<'_>, directory: &Path) -> bool {
 
 /// The path that a pointer file has, as it is written.
 pub(crate) fn pointer(files: Files<'_>, file: &Path) -> Option<PathBuf> {
+    files.kind(file).ok()??;
     let bytes = files.read(&files.follow(file)?.end, MAX_POINTER).ok()??;
     let mut path = if is_named(file, ".git") { bytes.strip_prefix(b"gitdir: ")? } else { &bytes };
     while let [rest @ .., b'\n' | b'\r'] = path {
@@ -101,8 +102,18 @@ impl Rules {
         directory: &Path,
         is_users: &dyn Fn(&Self, &Path) -> bool,
     ) -> Result<()> {
-        if is_named(directory, ".git") || has_shape(files, directory) {
+        if !self.layout.users.contains(directory)
+            && (is_named(directory, ".git") || has_shape(files, directory))
+        {
             self.add_git_dir(files, directory, is_users)?;
+        }
+        let is_settled = |known: &Repository| {
+            known.git_dir == git_entry(directory) && self.layout.users.contains(&known.git_dir)
+        };
+        if self.layout.work_trees.get(directory).is_some_and(is_settled)
+            && files.kind(&git_entry(directory))? == Some(Kind::Directory)
+        {
+            return Ok(());
         }
         if let Some(git_dir) = git_dir_of(files, directory).filter(|it| self.scope.area_of(it).is_some()) {
             let entry = git_entry(directory);

@@ -98,7 +98,7 @@ enum Phase {
 #[derive(Debug)]
 pub struct Watching {
     /// Closing it stops the thread.
-    stop: PipeWriter,
+    stop: Option<PipeWriter>,
     thread: JoinHandle<(Keeper, Result<()>)>,
 }
 
@@ -194,8 +194,15 @@ impl Keeper {
             self.check_cover(path)?;
         }
         self.survey.rules.news.clear();
+        for visit in std::mem::take(&mut self.survey.nearest) {
+            if self.is_live_at(&visit.path)
+                && !self.survey.covers.get(&visit.path).is_some_and(|it| it.cover != Cover::Pin)
+            {
+                self.watch_directory(&visit);
+            }
+        }
         self.begin_walk();
-        self.walk_on(rounds::BEFORE_START)
+        Ok(())
     }
 
     /// Starts the watch. The command may start once this returns.
@@ -212,7 +219,7 @@ impl Keeper {
         };
         let thread =
             std::thread::Builder::new().name("caisson-watch".into()).spawn(keep).map_err(Error::Enclosure)?;
-        Ok(Watching { stop, thread })
+        Ok(Watching { stop: Some(stop), thread })
     }
 
     fn is_live(&self) -> bool {
@@ -267,9 +274,14 @@ impl Keeper {
 }
 
 impl Watching {
-    /// Sweeps the project and closes the run's changes. No process of the run may be left.
-    pub fn finish(self) -> Result<()> {
-        drop(self.stop);
+    /// No process of the run may be left.
+    pub fn stop(&mut self) {
+        self.stop = None;
+    }
+
+    /// Stops, sweeps the project and closes the run's changes.
+    pub fn finish(mut self) -> Result<()> {
+        self.stop();
         let (keeper, kept) = self.thread.join().map_err(|_| broken())?;
         let ended = keeper.end();
         kept.map_err(|error| match error {

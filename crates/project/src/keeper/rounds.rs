@@ -18,9 +18,7 @@ use crate::survey::MAY_HOLD_SECRETS;
 use crate::survey::walk::{Seen, Visit, Walk};
 use crate::text::shell_word;
 
-/// How many directories are watched before the command starts.
-pub(super) const BEFORE_START: usize = 16;
-/// The rest wait this long, which spares a short command their cost.
+/// All but the nearest directories wait this long for their watch, which spares a short command its cost.
 const HEAD_START: Duration = Duration::from_millis(10);
 /// How many directories are walked between two looks at the watch.
 const STRIDE: usize = 16;
@@ -187,6 +185,13 @@ impl Keeper {
         Ok(())
     }
 
+    pub(super) fn watch_directory(&mut self, visit: &Visit) {
+        let rules = &self.survey.rules;
+        // In a git directory, a link of any name matters.
+        let in_git = rules.layout.git_dirs.iter().any(|git_dir| visit.path.starts_with(git_dir));
+        self.watch.add(&visit.path, Interest::Arrivals { is_sensitive: in_git || visit.is_sensitive(rules) });
+    }
+
     fn visit(&mut self, visit: &Visit) -> Result<()> {
         let directory = &visit.path;
         if visit.may_matter() && (self.check_cover(directory)? || self.is_under_cover(directory)) {
@@ -196,11 +201,7 @@ impl Keeper {
             return self.hold(directory, "it is too deep to be checked");
         }
         if self.phase != Phase::Over {
-            let rules = &self.survey.rules;
-            // In a git directory, a link of any name matters.
-            let in_git = rules.layout.git_dirs.iter().any(|git_dir| directory.starts_with(git_dir));
-            self.watch
-                .add(directory, Interest::Arrivals { is_sensitive: in_git || visit.is_sensitive(rules) });
+            self.watch_directory(visit);
         }
         let walk =
             Walk { number: self.walk, disk: DISK, began: self.began, skips_quiet: self.phase == Phase::Over };

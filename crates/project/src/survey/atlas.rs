@@ -19,7 +19,7 @@ const VERSION: u32 = 1;
 /// How many directories the start-up search of a live run goes through.
 pub(super) const NEAR: usize = 1000;
 /// A smaller tree is read again sooner than its atlas is.
-const WORTH_KEEPING: usize = 32;
+const WORTH_KEEPING: usize = 8;
 /// From this many directories on, a second thread pays for itself.
 const WORTH_SHARING: usize = 400;
 const QUICK_TO_READ: usize = 500;

@@ -39,13 +39,20 @@ impl Survey {
             self.put(directory, Cover::Hide, Purpose::Hidden, "it cannot be searched")?;
         }
         let (mut waiting, mut seen, mut secrets) =
-            (Vec::from_iter(found.candidates), BTreeSet::new(), BTreeSet::new());
+            (Vec::from_iter(found.candidates.into_iter().rev()), BTreeSet::new(), BTreeSet::new());
         while let Some(path) = waiting.pop().or_else(|| self.rules.news.pop()) {
             if !seen.insert((path.clone(), self.rules.named.contains_key(&path))) {
                 continue;
             }
             let Some(stat) = reachable(&path)? else { continue };
             secrets.extend(secret_at(&self.rules, &path));
+            let is_sealed = path
+                .parent()
+                .and_then(|parent| self.covers.get(parent))
+                .is_some_and(|it| it.cover == Cover::Seal);
+            if is_sealed && stat.kind == Kind::File && stat.names == 1 && !self.rules.is_hidden(&path) {
+                continue;
+            }
             self.cover_users_own(&path, stat)?;
             // What a config names may be where the search did not go, and hold links.
             if stat.kind == Kind::Directory

@@ -45,6 +45,8 @@ pub struct Survey {
     /// Each directory that has one.
     pub(crate) scratch: Vec<PathBuf>,
     pub(crate) instructions: BTreeMap<PathBuf, Stat>,
+    /// The first directories that were searched.
+    pub(crate) nearest: Vec<walk::Visit>,
     /// Once it has, nothing more can be generated.
     pub(crate) has_started: bool,
     others: Vec<PathBuf>,
@@ -138,6 +140,7 @@ impl Survey {
             has_started,
             others,
             finds,
+            nearest: Vec::new(),
         };
         let reached: Vec<_> =
             survey.others.iter().filter(|tree| survey.rules.policy_reaches_into(tree)).cloned().collect();

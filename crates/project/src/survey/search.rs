@@ -17,6 +17,7 @@ use crate::rules::Rules;
 const WALK: Walk = Walk { number: 1, disk: Disk::Polite, began: (i64::MAX, 0), skips_quiet: true };
 /// How many more directories are searched because an earlier run found something there.
 const MAX_REMEMBERED: usize = 2000;
+const WATCHED_FROM_THE_START: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Bounds {
@@ -91,6 +92,9 @@ impl Survey {
             (directories, entries) = (directories + 1, entries + contents.cost);
             if contents.may_be_git && self.rules.scope.area_of(&visit.path).is_some() {
                 self.discover(&visit.path)?;
+            }
+            if self.nearest.len() < WATCHED_FROM_THE_START && !visit.is_deferred {
+                self.nearest.push(visit);
             }
             found.candidates.extend(contents.candidates);
             waiting.extend(contents.below);

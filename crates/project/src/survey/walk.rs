@@ -10,6 +10,8 @@ use crate::disk::{Disk, Kind, MAX_PATH, Stat, Time, file_clock, glance};
 use crate::error::Result;
 use crate::rules::Rules;
 
+/// Among this many entries, looking for an expected name is quicker than asking the kernel for it.
+const FEW: usize = 200;
 /// In a git directory, only these hold other git directories in the ordinary way.
 const HOLDERS: [&str; 2] = ["modules", "worktrees"];
 
@@ -124,6 +126,10 @@ impl Walk {
                 Err(error) if error.is(io::ErrorKind::PermissionDenied) => return Ok(Seen::Closed(stat)),
                 entries => entries?,
             };
+            if entries.len() < FEW {
+                names
+                    .retain(|expected| entries.iter().any(|entry| entry.name.eq_ignore_ascii_case(expected)));
+            }
             // A link of any name may lead where it must not.
             let wants_links = !is_in_place || !is_unchanged;
             let wanted =
