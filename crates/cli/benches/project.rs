@@ -38,6 +38,7 @@ fn measure(world: &World) {
     }
     let commit = "git init -q; git add -A; git commit -q --allow-empty -m all";
     world.shell(&format!("tar -C ~ -cf ~/package.tar package; for top in project large branchy; do cd ~/$top; {commit}; done; sync; sleep 1; git -C ~/large status")).ok();
+    world.shell("mkdir ~/done").ok();
     start_up(world);
     work(world);
     review(world);
@@ -100,7 +101,7 @@ fn work(world: &World) {
     println!("{:<36}{:>14}{:>9}{:>10}", "Among 100,000 files", "ms, no sandbox", "x, live", "x, staged");
     let tasks = [
         ("git status", "git status --short", "git status --short", 15),
-        ("unpacking 20,000 files", "true", "tar xf ~/package.tar", 15),
+        ("unpacking 20,000 files", "mkdir $RANDOM$RANDOM.new; cd $_", "tar xf ~/package.tar", 15),
     ];
     for (label, warm_up, task, rounds) in tasks {
         let script =
@@ -109,8 +110,8 @@ fn work(world: &World) {
             rounds,
             ["", "caisson run --read ~/package.tar", "caisson run --staged --read ~/package.tar"],
             |wrapper| {
-                let clean_up =
-                    "rm -rf package; caisson clean --all --unapplied; git status > /dev/null; sync";
+                // Nothing is deleted: ext4 is slow, by chance, to use an inode again that was just freed.
+                let clean_up = "mv *.new ~/done 2> /dev/null || true; sync";
                 let outcome = world.shell(&format!("cd ~/large; {wrapper} bash -ec '{script}'; {clean_up}"));
                 let times: Vec<f64> = outcome.ok().split(' ').map(|time| time.parse().unwrap()).collect();
                 (times[1] - times[0]) * 1000.0

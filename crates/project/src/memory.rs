@@ -38,13 +38,13 @@ impl Memory {
         Self(directory)
     }
 
-    /// The runs that are going, or were cut off.
+    /// The runs that are going, were cut off, or have left their tidying to the next.
     pub fn open_runs(&self) -> Vec<RunId> {
         let entries = std::fs::read_dir(self.0.join(OPEN)).into_iter().flatten().flatten();
         entries.filter_map(|entry| RunId::parse(entry.file_name().to_str()?)).collect()
     }
 
-    /// When a run last began or ended here.
+    /// When a run last began here.
     pub fn last_use(&self) -> Option<SystemTime> {
         self.0.join(OPEN).metadata().ok()?.modified().ok()
     }

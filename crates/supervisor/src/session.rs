@@ -112,6 +112,7 @@ impl Session {
                 .and_then(Keeper::start)
                 .map_err(|error| sandbox.last_words().map_or(error.into(), Error::from))?;
             let relays = relays.start().map_err(Error::Supervise)?;
+            view.close_earlier_runs(&workspace);
             if let Err(failure) = sandbox.start() {
                 drop(sandbox);
                 // Nothing was written, and this gives the input back.

@@ -220,6 +220,15 @@ fn a_project_that_is_moved_ends_its_run_and_says_so(world: &World) {
     world.run("", "true").says("since it began: .envrc").ok();
 }
 
+fn runs_without_changes_leave_no_pile_behind(world: &World) {
+    first_commit(world);
+    world.shell("for _ in 1 2 3 4; do caisson run true; done").ok();
+    assert_eq!(
+        world.shell("cd ~/.local/state/caisson; ls -d runs/*/changes projects/v1/*/open/* | wc -l").ok(),
+        "2"
+    );
+}
+
 fn dependencies_may_ship_such_files(world: &World) {
     assert_eq!(
         world
@@ -260,5 +269,6 @@ as_user_and_root!(
     h3_editor_settings_and_instructions_stay_and_are_raised,
     h3_holding_works_across_file_systems_and_on_a_full_disk,
     a_project_that_is_moved_ends_its_run_and_says_so,
+    runs_without_changes_leave_no_pile_behind,
     dependencies_may_ship_such_files,
 );

@@ -124,7 +124,8 @@ impl Changes {
         write_whole(&self.base(number), base.text())
     }
 
-    /// For the run's supervisor, once no process is left.
+    /// For the run's supervisor, once no process is left. A run without changes only takes its manifest away
+    /// and stays open: the next one here removes the rest while it waits for its boundary.
     pub(crate) fn close(
         &mut self,
         at_start: &Atlas,
@@ -137,10 +138,10 @@ impl Changes {
         let records =
             if self.manifest.is_staged { self.unclosed_records(Some(at_start))? } else { Vec::new() };
         if records.is_empty() && self.held == 0 {
-            return Disk::Polite
-                .remove(&self.directory.join(MANIFEST))
-                .and_then(|()| remove_tree(&self.directory));
+            Disk::Polite.remove(&self.directory.join(MANIFEST))?;
+            return if self.is_live() { Ok(()) } else { remove_tree(&self.directory) };
         }
+        self.memory.close(run);
         write_whole(&self.directory.join(CLOSED), &record::to_lines(&records))?;
         self.running = None;
         // The kernel leaves a directory there that `rm -r` cannot enter.

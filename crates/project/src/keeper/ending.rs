@@ -43,7 +43,6 @@ impl Keeper {
             }
         }
         self.survey.remember_finds()?;
-        self.survey.memory.close(&self.run);
         self.changes.close(&self.survey.atlas, &mut *self.report, &self.run)
     }
 

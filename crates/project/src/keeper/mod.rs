@@ -196,7 +196,7 @@ impl Keeper {
         self.survey.rules.news.clear();
         for visit in std::mem::take(&mut self.survey.nearest) {
             if self.is_live_at(&visit.path)
-                && !self.survey.covers.get(&visit.path).is_some_and(|it| it.cover != Cover::Pin)
+                && self.survey.covers.get(&visit.path).is_none_or(|it| it.cover == Cover::Pin)
             {
                 self.watch_directory(&visit);
             }

@@ -37,8 +37,8 @@ pub(crate) struct View {
     pub writable: Vec<PathBuf>,
     /// Taken by the keeper when the run starts.
     pub survey: Option<Survey>,
-    /// Runs here that were cut off, which this one reports.
-    crashed: Vec<RunId>,
+    /// Earlier runs here that were cut off, which this one reports, or that left nothing to keep.
+    over: Vec<RunId>,
     kept_home: Option<PathBuf>,
     policy_files: Vec<PathBuf>,
 }
@@ -81,7 +81,7 @@ impl View {
         let mut guards = Guards::plan(workspace, loaded, &tree, &roots, binary, landlock)?;
         guards.own_paths(&workspace.project).add_to(&mut scope);
         let (identity, users_git) = generated::read_git_config(workspace, &mut notices);
-        let (mut survey, crashed) = project::survey(workspace, scope, mode, users_git, &changes, &mut tree)?;
+        let (mut survey, over) = project::survey(workspace, scope, mode, users_git, &changes, &mut tree)?;
         survey.scope().areas().for_each(|area| guards.pin_above(&tree, area, "above the project"));
         for Guard { path, cover, reason } in survey.guards() {
             let kind = match cover {
@@ -118,7 +118,7 @@ impl View {
             notices,
             writable,
             survey: Some(survey),
-            crashed,
+            over,
             kept_home,
             policy_files,
         })
@@ -137,6 +137,15 @@ impl View {
         self.tree.in_order(self.guards.mounts())
     }
 
+    pub(crate) fn close_earlier_runs(&self, workspace: &Workspace) {
+        for run in &self.over {
+            if matches!(workspace.changes_of(run), Ok(None)) {
+                let _ = caisson_project::remove_tree(&workspace.changes_directory(run));
+            }
+            workspace.state.memory(&workspace.project).close(run);
+        }
+    }
+
     /// Makes what the mounts need on the host, and records what is about to become writable.
     pub(crate) fn commit(&self, workspace: &Workspace) -> Result<(), Error> {
         workspace.state.create()?;
@@ -144,7 +153,6 @@ impl View {
         self.guards.create_directories()?;
         let state = &workspace.state;
         self.policy_files.iter().try_for_each(|file| state.mark(Mark::Policy, file))?;
-        self.crashed.iter().for_each(|run| state.memory(&workspace.project).close(run));
         state.mark(Mark::Project, &workspace.project)?;
         self.writable.iter().try_for_each(|tree| state.mark(Mark::Writable, tree))
     }

@@ -148,7 +148,7 @@ pub(super) fn mount_areas(
     }
 }
 
-/// Returns the survey, and the runs whose crash it reports.
+/// Returns the survey, and the earlier runs that are over and still open.
 pub(super) fn survey(
     workspace: &Workspace,
     mut scope: Scope,
