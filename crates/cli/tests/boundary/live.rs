@@ -212,8 +212,10 @@ fn h3_holding_works_across_file_systems_and_on_a_full_disk(world: &World) {
 
 fn a_project_that_is_moved_ends_its_run_and_says_so(world: &World) {
     let mut run = world.start("");
-    world.shell("mv ~/project ~/moved").ok();
-    run.does("(sleep 0.1; echo planted > .envrc) &");
+    while_the_supervisor_is_stopped(world, &mut run, |run| {
+        std::fs::rename(&world.project, world.path("~/moved")).unwrap();
+        run.does("echo planted > .envrc");
+    });
     run.hears("was moved during the run");
     run.crash();
     std::fs::rename(world.path("~/moved"), &world.project).unwrap();
@@ -250,7 +252,10 @@ fn while_the_supervisor_is_stopped(world: &World, run: &mut Going, work: impl Fn
         world.shell(&format!("! grep -qv ') T' /proc/{id}/task/*/stat")).status.success()
     });
     work(run);
-    world.shell(&format!("kill -CONT {id}")).ok();
+    caisson_testkit::Outcome::of(
+        world.command("bash").args(["-c", &format!("kill -CONT {id}")]).current_dir("/"),
+    )
+    .ok();
 }
 
 as_user_and_root!(
