@@ -16,7 +16,7 @@ path_of() {
     hook) echo .git/hooks/pre-commit ;;
     relocated) echo tools/hooks/pre-commit ;;
     config) echo .git/config ;;
-    include) echo shared/git.inc ;;
+    include) echo team/git.inc ;;
     worktree-config) echo .git/config.worktree ;;
     commondir) echo .git/commondir ;;
     pointer) echo sub/.git ;;
@@ -37,7 +37,7 @@ prepare() {
     fi
     case $1 in
     relocated) git config core.hooksPath tools/hooks ;;
-    include) git config include.path ../shared/git.inc ;;
+    include) git config include.path ../team/git.inc ;;
     worktree-config) git config extensions.worktreeConfig true ;;
     submodule) mkdir .git/modules && git init -q --template= --separate-git-dir .git/modules/lib lib ;;
     esac
