@@ -21,6 +21,8 @@ pub enum Error {
     Moved(PathBuf),
     #[error("that run's changes are for {}, which is no longer there", .0.display())]
     Gone(PathBuf),
+    #[error("{} cannot be read as git config, so the hooks that it names could not be protected", .0.display())]
+    GitConfig(PathBuf),
     #[error("that run is still going")]
     Running,
     #[error("another command is working on that run's changes")]
@@ -58,6 +60,9 @@ impl Error {
                 "move it back and start a run there, which lists the protected paths that have changed"
             }
             Self::Gone(_) => "move the project back, or drop them with `caisson discard`",
+            Self::GitConfig(_) => {
+                "mend it: every setting needs a [section] above it, and `git config --list` shows other faults"
+            }
             Self::Running => "wait for it to end",
             Self::Busy => "try again when it has finished",
             Self::NoSuchChange(_) => "`caisson diff` lists the paths",

@@ -228,6 +228,21 @@ fn quick_work_with_many_repositories_raises_no_alarm(world: &World) {
     assert_eq!(world.run("", &format!("for _ in $(seq 30); do {round}; done")).stderr, "");
 }
 
+fn s1_config_that_only_git_can_read_refuses_the_start(world: &World) {
+    world
+        .shell("git init -q; git config include.path ../team.inc; echo '[core]hooksPath = tools' > team.inc")
+        .ok();
+    for file in [".git/config", "team.inc"] {
+        assert_eq!(
+            world.shell(&format!("sed -i '1i stray = 1' {file}; git config core.hooksPath")).ok(),
+            "tools"
+        );
+        world.run("", "touch ran").refused("cannot be read as git config");
+        world.shell(&format!("sed -i 1d {file}; caisson run true")).ok();
+    }
+    assert!(!world.exists("ran"));
+}
+
 fn husky_can_install_and_changes_nothing(world: &World) {
     first_commit(world);
     world.write_script(".husky/_/pre-commit", "echo mine");
@@ -250,5 +265,6 @@ as_user_and_root!(
     h4_the_users_own_rebase_keeps_its_exec_lines,
     a_repository_that_a_run_made_stays_ordinary_until_the_user_arms_it,
     quick_work_with_many_repositories_raises_no_alarm,
+    s1_config_that_only_git_can_read_refuses_the_start,
     husky_can_install_and_changes_nothing,
 );

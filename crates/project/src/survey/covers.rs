@@ -211,6 +211,13 @@ impl Survey {
             return Ok(());
         }
         let Ok(Some(config)) = Config::read(Files::on(Disk::Polite), path) else {
+            // Git may make sense of more than this does. A nested one is often a test's broken fixture.
+            let own = self.rules.layout.work_trees.get(&self.rules.scope.project);
+            let is_own =
+                own.is_some_and(|own| [&own.git_dir, &own.common].iter().any(|it| path.parent() == Some(it)));
+            if !self.has_started && (is_own || self.rules.layout.included.contains(path)) {
+                return Err(Error::GitConfig(path.to_owned()));
+            }
             let message = format!(
                 "{} cannot be read as git config, so it is hidden, and what it names is not protected",
                 self.rules.scope.shorten(path).display()
