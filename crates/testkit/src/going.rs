@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
-use std::process::{Child, ChildStdout, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use crate::{World, eventually};
 
@@ -16,14 +16,23 @@ pub struct Going {
 impl World {
     /// Returns once the run's shell is ready.
     pub fn start(&self, flags: &str) -> Going {
+        let mut shell = self.command("caisson");
+        shell.arg("run").args(flags.split_whitespace()).args(["--", "bash"]);
+        Going::in_shell(shell)
+    }
+}
+
+impl Going {
+    /// For a command that ends with `bash`, in any sandbox or none.
+    pub fn in_shell(mut command: Command) -> Self {
         let errors = (0..)
             .map(|number| PathBuf::from(format!("/tmp/going-{number}")))
             .find(|path| !path.exists())
             .unwrap();
-        let mut command = self.run_command(
-            flags,
+        command.args([
+            "-ec",
             "set +e; while read -r line; do (set -e; eval \"$line\") >&2 < /dev/null; echo $?; done",
-        );
+        ]);
         let mut supervisor = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -31,13 +40,11 @@ impl World {
             .spawn()
             .unwrap();
         let mut going =
-            Going { answers: BufReader::new(supervisor.stdout.take().unwrap()), supervisor, errors };
+            Self { answers: BufReader::new(supervisor.stdout.take().unwrap()), supervisor, errors };
         going.does("true");
         going
     }
-}
 
-impl Going {
     /// Whether one line of shell succeeds inside.
     #[track_caller]
     pub fn can(&mut self, line: &str) -> bool {

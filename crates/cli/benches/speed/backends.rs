@@ -1,20 +1,17 @@
-//! The three back ends side by side: start-up, memory and file speed. Run it with `scripts/bench`.
-
-#![allow(clippy::unwrap_used, reason = "a step that breaks must end the benchmark")]
-
-mod shared;
+//! The three back ends side by side: start-up and file speed.
 
 use std::io::Read;
 use std::process::Stdio;
 use std::time::Instant;
 
-use caisson_testkit::{World, descendants, enter, installed};
-use shared::{quantile, verdict};
+use caisson_testkit::World;
+
+use crate::contenders::{GRANTS, KEY};
+use crate::figures::{at_most, quantile};
 
 const ROUNDS: usize = 30;
 const IN_A_ROW: usize = 10;
 const SLOW_ROUNDS: usize = 5;
-const GRANTS: &str = "-q --allow docs.test --secret KEY@api.test";
 const NAMESPACES: &str = "--backend namespaces";
 const LANDLOCK: &str = "--backend landlock --accept-weaker";
 const VM: &str = "--backend vm";
@@ -24,28 +21,18 @@ const WORK: [(&str, &str); 3] = [
     ("read 256 MiB", "cat large"),
 ];
 
-fn main() {
-    let loans =
-        || vec![installed("vm", "/home/vm"), installed("vm/bin/virtiofsd", "/home/tools/bin/virtiofsd")];
-    enter(shared::who(), env!("CARGO_BIN_EXE_caisson").as_ref(), loans, |world| {
-        world.configure("vm.kernel = '/home/vm/vmlinuz'");
-        world.shell("git init -q --template=").ok();
-        start_up(world);
-        memory(world);
-        files(world);
-    });
+pub(crate) fn measure(world: &World) {
+    world.configure("vm.kernel = '/home/vm/vmlinuz'");
+    world.shell("git init -q --template=").ok();
+    start_up(world);
+    files(world);
 }
 
 fn start_up(world: &World) {
     let contenders = [NAMESPACES, LANDLOCK, "--backend namespaces --staged", "--backend landlock --staged"];
     let start = |flags: &str| {
         let mut command = world.command("caisson");
-        command
-            .arg("run")
-            .args(GRANTS.split(' '))
-            .args(flags.split(' '))
-            .arg("echo")
-            .env("KEY", "made-up-for-the-benchmark");
+        command.args(["run", "--quiet"]).args(GRANTS).args(flags.split(' ')).arg("echo").env("KEY", KEY);
         let start = Instant::now();
         let mut run = command.stdout(Stdio::piped()).spawn().unwrap();
         run.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
@@ -71,31 +58,11 @@ fn start_up(world: &World) {
         let (ratio, to_exit) = (landlock_started / started, landlock_ended / ended);
         println!(
             "{mode:<20}{started:>16.1}{ratio:>14.2}{ended:>14.1}{to_exit:>8.2}   {}",
-            verdict(ratio, 1.0)
+            at_most(ratio, 1.0)
         );
     }
     let seconds = medians(&[VM; SLOW_ROUNDS].map(start))[0] / 1000.0;
-    println!("vm, emulated: {seconds:.2} s   {}\n", verdict(seconds, 5.0));
-}
-
-/// The proportional set size of all of a run's processes.
-fn memory(world: &World) {
-    let kibibytes = |pid: u32| {
-        let text = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-        text.lines()
-            .find_map(|line| line.strip_prefix("Pss:")?.trim_end_matches("kB").trim().parse::<f64>().ok())
-    };
-    println!("{:<40}{:>8}", "An idle shell, with all that runs it", "MiB");
-    for flags in [NAMESPACES, LANDLOCK, VM] {
-        let run = world.start(flags);
-        let processes = [vec![run.id()], descendants(run.id())].concat();
-        let total = processes.into_iter().map(kibibytes).sum::<Option<f64>>();
-        println!(
-            "{flags:<40}{:>8}",
-            total.map_or("only root can read it".into(), |it| format!("{:.1}", it / 1024.0))
-        );
-        run.end();
-    }
+    println!("vm, emulated: {seconds:.2} s   {}", at_most(seconds, 5.0));
 }
 
 fn files(world: &World) {

@@ -1,31 +1,23 @@
-//! What protecting a large project costs, and how long a planted file stands. Run it with `scripts/bench`.
-//!
-//! The contenders take turns, so that a noisy machine slows them alike.
-
-#![allow(clippy::unwrap_used, reason = "a fixture that breaks must end the benchmark")]
-
-mod shared;
+//! What protecting a large project costs, and how long a planted file stands.
 
 use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::process::{Child, ChildStdout, Stdio};
 use std::time::{Duration, Instant};
 
-use caisson_testkit::{World, enter};
+use caisson_testkit::World;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use self::shared::{quantile, verdict};
+use crate::contenders::{GRANTS, KEY};
+use crate::figures::{at_most, in_turns, median, milliseconds, quantile};
 
 const FILES: usize = 100_000;
 const UNPACKED: usize = 20_000;
 /// The package has this many top directories, and is unpacked one at a time.
 const PARTS: usize = 14;
+const SOURCES: usize = 12;
 const PLANTS: usize = 500;
 
-fn main() {
-    enter(shared::who(), env!("CARGO_BIN_EXE_caisson").as_ref(), Vec::new, measure);
-}
-
-fn measure(world: &World) {
+pub(crate) fn measure(world: &World) {
     world.write("~/.gitconfig", "[user]\nname = B\nemail = b@x.test\n[gc]\nauto = 0\n");
     for (top, files, per_directory) in
         [("large", FILES, 100), ("branchy", FILES, 10), ("package", UNPACKED, 50)]
@@ -37,6 +29,12 @@ fn measure(world: &World) {
                 format!("{}\n", file % 100),
             );
         }
+    }
+    for number in 0..SOURCES {
+        let source = format!(
+            "#include <stdio.h>\n#include <stdlib.h>\nint main(void) {{ return puts(\"{number}\"); }}\n"
+        );
+        world.write(&format!("~/large/programs/{number}.c"), source);
     }
     let commit = "git init -q; git add -A; git commit -q --allow-empty -m all";
     world.shell(&format!("tar -C ~ -cf ~/package.tar package; for top in project large branchy; do cd ~/$top; {commit}; done; sync; sleep 1; git -C ~/large status")).ok();
@@ -58,17 +56,8 @@ fn medians<T, const N: usize>(
     contenders: [T; N],
     mut time: impl FnMut(&T) -> f64,
 ) -> [f64; N] {
-    let mut samples = [const { Vec::new() }; N];
-    for round in 0..rounds {
-        for turn in (0..N).map(|turn| (turn + round) % N) {
-            samples[turn].push(time(&contenders[turn]));
-        }
-    }
-    samples.map(|mut samples| quantile(&mut samples, 0.5))
-}
-
-fn milliseconds(start: Instant) -> f64 {
-    start.elapsed().as_secs_f64() * 1000.0
+    let rounds = in_turns(rounds, N, |turn| time(&contenders[turn]));
+    std::array::from_fn(|turn| median(rounds.iter().map(|round| round[turn])))
 }
 
 fn start_up(world: &World) {
@@ -82,7 +71,10 @@ fn start_up(world: &World) {
     let time = |(_, project, mode): &(&str, &str, &str), to_the_end: bool| {
         let mut command = world.command("caisson");
         command
-            .args(["run", "--changes", mode, "echo"])
+            .args(["run", "--changes", mode])
+            .args(GRANTS)
+            .arg("echo")
+            .env("KEY", KEY)
             .current_dir(world.path(project))
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
@@ -100,7 +92,7 @@ fn start_up(world: &World) {
         let (start, end) = (started[number], ended[number]);
         println!("{label:<36}{start:>10.1}{:>9.2}{end:>16.1}{:>9.2}", start / started[0], end / ended[0]);
     }
-    println!("Target for start-up, {}\n", verdict(started[1].max(started[2]) / started[0], 1.3));
+    println!("To its exit, among 1,000 directories, {}\n", at_most(ended[1] / ended[0], 1.2));
 }
 
 /// A shell in the large project that times each line that it is given.
@@ -145,14 +137,18 @@ fn work(world: &World) {
     let parts = world.path("~/parts").display().to_string();
     let status = |_, _| "git status --short".to_owned();
     let unpack = |round, part| format!("tar xf {parts}/{part}.tar -C new-{round}");
-    let tasks: [(_, _, _, &dyn Fn(usize, usize) -> String); 2] =
-        [("git status", 45, 1, &status), ("unpacking 20,000 files", 21, PARTS, &unpack)];
+    let build = |_, number| format!("make --always-make -C programs {number}");
+    let tasks: [(_, _, _, &dyn Fn(usize, usize) -> String); 3] = [
+        ("git status", 45, 1, &status),
+        ("building 12 C programs", 15, SOURCES, &build),
+        ("unpacking 20,000 files", 21, PARTS, &unpack),
+    ];
     for (label, rounds, steps, task) in tasks {
         let mut samples = [const { Vec::new() }; 3];
         for round in 0..rounds {
             // Where ext4 puts a directory can matter more than the sandbox, so all are made in one place.
             let place = format!("for top in ~/large*; do mkdir ~/done/new-{round}; mv $_ $top; done");
-            world.shell(if steps > 1 { &place } else { "" }).ok();
+            world.shell(if steps == PARTS { &place } else { "" }).ok();
             let mut totals = [0.0; 3];
             for (step, turn) in
                 (0..steps).flat_map(|step| (0..3).map(move |it| (step, (it + step + round) % 3)))
@@ -168,7 +164,7 @@ fn work(world: &World) {
             world.shell("sync").ok();
         }
         let [plain, live, staged] = samples.map(|mut samples| quantile(&mut samples, 0.5));
-        println!("{label:<36}{plain:>14.0}{live:>9.2}{staged:>10.2}   live {}", verdict(live, 1.05));
+        println!("{label:<36}{plain:>14.0}{live:>9.2}{staged:>10.2}   live {}", at_most(live, 1.03));
     }
     workers.into_iter().for_each(|mut worker| assert!(worker.shell.wait().unwrap().success()));
     world.shell("mv ~/large/new-* ~/done").ok();

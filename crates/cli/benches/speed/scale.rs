@@ -1,27 +1,21 @@
-//! How cost grows with ten times the work, up to 20,000 runs of jobs. Run it with `scripts/bench`.
-
-#![allow(clippy::unwrap_used, reason = "a fixture that breaks must end the benchmark")]
-
-mod shared;
+//! How cost grows with ten times the work, up to 20,000 runs of jobs.
 
 use std::time::Instant;
 
-use caisson_testkit::{MOCK_HOST, MockHttp, World, enter};
+use caisson_testkit::{MOCK_HOST, MockHttp, World};
 
-use self::shared::{quantile, verdict};
+use crate::figures::{at_most, milliseconds, quantile};
 
 const ROUNDS: usize = 5;
 const GROWTH: usize = 10;
 const JOBS: usize = 20;
 
-fn main() {
-    enter(shared::who(), env!("CARGO_BIN_EXE_caisson").as_ref(), Vec::new, |world| {
-        println!("{:<40}{:>8}{:>10}{:>16}", "Ten times the work", "usual", "ms", "x, ten times");
-        policy(world);
-        requests(world);
-        changes(world);
-        jobs(world);
-    });
+pub(crate) fn measure(world: &World) {
+    println!("{:<40}{:>8}{:>10}{:>16}", "Ten times the work", "usual", "ms", "x, ten times");
+    policy(world);
+    requests(world);
+    changes(world);
+    jobs(world);
 }
 
 /// Prints a row for each of the times that `measure` takes at a size.
@@ -36,13 +30,13 @@ fn compare<const N: usize>(labels: [&str; N], usual: usize, mut measure: impl Fn
 
 fn report(label: &str, usual: usize, [small, large]: [f64; 2]) {
     let ratio = large / small;
-    println!("{label:<40}{usual:>8}{small:>10.1}{ratio:>16.1}   {}", verdict(ratio, GROWTH as f64));
+    println!("{label:<40}{usual:>8}{small:>10.1}{ratio:>16.1}   {}", at_most(ratio, GROWTH as f64));
 }
 
 fn time(world: &World, script: &str) -> f64 {
     let start = Instant::now();
     world.shell(&format!("{{ {script}; }} > /dev/null")).ok();
-    start.elapsed().as_secs_f64() * 1000.0
+    milliseconds(start)
 }
 
 fn policy(world: &World) {

@@ -1,0 +1,44 @@
+//! The benchmark, one part at a time and each in a test world. Run it with `scripts/bench`.
+//!
+//! The contenders take turns, so that a noisy machine slows them alike. Only the ratios carry over from one machine
+//! to another.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a step that breaks must end the benchmark")]
+
+mod backends;
+mod contenders;
+mod figures;
+mod gateway;
+mod memory;
+mod nginx;
+mod project;
+mod scale;
+mod startup;
+
+use caisson_testkit::{Who, World, enter, installed};
+
+fn main() {
+    let part = std::env::args().nth(1).unwrap_or_default();
+    let measure: fn(&World) = match part.as_str() {
+        "startup" => startup::measure,
+        "backends" => backends::measure,
+        "gateway" => gateway::measure,
+        "memory" => memory::measure,
+        "project" => project::measure,
+        "scale" => scale::measure,
+        _ => panic!("{part:?} is no part: name startup, backends, gateway, memory, project or scale"),
+    };
+    // Only root can read the memory of Caisson's processes.
+    let who = if has_flag("--as-root") || part == "memory" { Who::Root } else { Who::User };
+    let loans = || {
+        let groups =
+            ["peers", "daemons", "vm"].into_iter().chain(has_flag("--sandlock").then_some("sandlock"));
+        let groups = groups.map(|group| installed(group, &format!("/home/{group}")));
+        groups.chain([installed("vm/bin/virtiofsd", "/home/tools/bin/virtiofsd")]).collect()
+    };
+    enter(who, env!("CARGO_BIN_EXE_caisson").as_ref(), loans, measure);
+}
+
+fn has_flag(flag: &str) -> bool {
+    std::env::args().any(|argument| argument == flag)
+}
