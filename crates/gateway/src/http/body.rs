@@ -25,6 +25,10 @@ pub(super) enum Body {
 pub(super) struct Outlet(mpsc::Sender<io::Result<Frame<Bytes>>>);
 
 impl Body {
+    pub(super) fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::Whole(Bytes::new()))
+    }
+
     pub(super) fn counted(self, passage: &Arc<Passage>, meter: fn(&Passage) -> &Meter) -> Self {
         if hyper::body::Body::is_end_stream(&self) {
             self

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use hyper::body::Incoming;
 use hyper::http::request::Parts;
+use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 
@@ -29,13 +30,19 @@ const EXPLAIN: &str = "/why";
 pub(super) async fn run(
     context: &Arc<Context>,
     way: &Way,
-    request: Request<Incoming>,
+    mut request: Request<Incoming>,
     raw_head: &[u8],
 ) -> Result<Response<Body>, h2::Error> {
-    match pass(context, way, request, raw_head).await {
+    let client_upgrade =
+        websocket::keep_only_this_upgrade(&mut request).filter(|_| way.version == Version::One);
+    let (head, mut body) = request.map(Body::Untouched).into_parts();
+    match pass(context, way, head, &mut body, raw_head, client_upgrade).await {
         Ok(response) => Ok(response),
         Err(Unanswered::Failed(failure)) => {
             way.has_refused.store(true, Ordering::Relaxed);
+            if way.version == Version::Two {
+                tokio::spawn(refusal::linger_on_stream(body));
+            }
             Ok(refusal::response(&failure, way.version))
         }
         Err(Unanswered::BrokenOff) => Err(h2::Reason::INTERNAL_ERROR.into()),
@@ -43,15 +50,15 @@ pub(super) async fn run(
     }
 }
 
+/// `body` is taken only once the request has been judged.
 async fn pass(
     context: &Arc<Context>,
     way: &Way,
-    mut request: Request<Incoming>,
+    mut head: Parts,
+    body: &mut Body,
     raw_head: &[u8],
+    client_upgrade: Option<OnUpgrade>,
 ) -> Result<Response<Body>, Unanswered> {
-    let client_upgrade =
-        websocket::keep_only_this_upgrade(&mut request).filter(|_| way.version == Version::One);
-    let (mut head, body) = request.into_parts();
     let (approved, transport) = match &way.target {
         Some((approved, transport)) => (Cow::Borrowed(approved), *transport),
         None if head.uri.host().is_none() && head.uri.path() == EXPLAIN => {
@@ -67,7 +74,7 @@ async fn pass(
     let (rule, minds_flow) = context.approve_request(&approved, method.as_str(), uri.path()).await?;
     let outgoing = || Outgoing::request(context, destination, method.as_str(), uri.path(), minds_flow);
     if context.vault.is_endpoint(destination, uri.path()) {
-        let mut body = Body::Untouched(body);
+        let mut body = body.take();
         if let Some(outgoing) = outgoing() {
             body = upload::screen(body, outgoing, true).await?;
         }
@@ -76,7 +83,7 @@ async fn pass(
         return Ok(answer.map(|body| body.counted(&passage, |it| &it.received)));
     }
 
-    let (mut body, mut scrubbing, mut filled) = (Body::Untouched(body), None, Filled::default());
+    let (mut scrubbing, mut filled) = (None, Filled::default());
     let carries_password = || {
         transport == Transport::Plain
             && context.proxies.plain_password().is_some()
@@ -87,10 +94,10 @@ async fn pass(
     {
         // First, since a signature covers the headers.
         scrubbing = Some(Scrubbing::prepare(scope.clone(), &mut head));
-        filled = credentials::fill(context, &scope, destination, transport, &mut head, &mut body).await?;
+        filled = credentials::fill(context, &scope, destination, transport, &mut head, body).await?;
     }
     let Filled { chunks, grants, secrets } = filled;
-    let mut request = Request::from_parts(head, body);
+    let mut request = Request::from_parts(head, body.take());
     let expectation = Expectation::of(&mut request);
     let (mut head, mut body) =
         request.map(|body| upload::prepare(body, expectation.as_ref(), chunks)).into_parts();

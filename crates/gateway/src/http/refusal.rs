@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http_body_util::{BodyExt, Limited};
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use hyper::{Response, StatusCode};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -30,6 +31,12 @@ pub(super) fn response(failure: &Failure, version: Version) -> Response<Body> {
 pub(super) async fn linger(client: impl AsyncRead + Unpin) {
     let (mut rest, mut nowhere) = (client.take(MAX_DISCARDED), tokio::io::sink());
     let _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut rest, &mut nowhere)).await;
+}
+
+/// The same for HTTP/2, where dropping the body resets its stream.
+pub(super) async fn linger_on_stream(body: Body) {
+    let mut rest = Limited::new(body, MAX_DISCARDED as usize);
+    let _ = tokio::time::timeout(LINGER, async { while let Some(Ok(_)) = rest.frame().await {} }).await;
 }
 
 pub(super) fn own(status: StatusCode, content_type: &'static str, text: String) -> Response<Body> {
