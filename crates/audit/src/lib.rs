@@ -4,6 +4,7 @@
 pub mod agents;
 mod baseline;
 pub mod compare;
+pub mod mock_authority;
 mod reach;
 mod report;
 pub mod web;

@@ -32,6 +32,17 @@ pub(crate) fn notice(event: &Event) -> Option<String> {
     })
 }
 
+/// A job takes no flags, and has none of the policy's general grants.
+pub(crate) fn notice_in(job: Option<&str>, event: &Event) -> Option<String> {
+    let (line, Some(job), Event::Denied { flag: Some(flag), .. }) = (notice(event)?, job, event) else {
+        return notice(event);
+    };
+    Some(match flag.strip_prefix("--allow ") {
+        Some(rule) => line.replace(flag, &format!("{rule} to `network.allow` under [jobs.{job}]")),
+        None => line.replace(flag, "it to `network.private`"),
+    })
+}
+
 /// The lines for an event that needs the user to do something to run `run`.
 pub(crate) fn call(event: &Event, run: &str) -> Vec<String> {
     match event {

@@ -124,7 +124,11 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => {
             let _ = error.print();
-            let is_a_hook = std::env::args_os().nth(1).as_deref() == Some("hook".as_ref());
+            let first = std::env::args_os().nth(1).unwrap_or_default();
+            if caisson_policy::BUILT_IN_PROFILES.iter().any(|(name, _)| first == *name) {
+                render::say(&format!("to start that agent: caisson run {}", first.display()));
+            }
+            let is_a_hook = first == "hook";
             let refused = if is_a_hook { commands::hook::DENIED } else { REFUSED };
             return if error.use_stderr() { ExitCode::from(refused) } else { ExitCode::SUCCESS };
         }

@@ -7,6 +7,8 @@ use caisson_secrets::settings::{self, Document, in_pointer};
 use caisson_supervisor::Error;
 use serde_json::Value as Json;
 
+const MAX_REPEATED: usize = 20;
+
 /// What there is to say of one setting.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
@@ -36,7 +38,20 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn require(&self, at: &str) -> Result<(), Error> {
-        self.document.get(at).map(drop).ok_or_else(|| self.invalid(at, "is required"))
+        let (table, name) = at.rsplit_once('/').unwrap_or_default();
+        let mut keys =
+            self.document.get(table).and_then(Json::as_object).into_iter().flat_map(|it| it.keys());
+        let near = keys.find(|key| *key != name && key.replace(['_', '-'], "").eq_ignore_ascii_case(name));
+        let why = near.map_or("is required".into(), |key| format!("is required, and the file has {key}"));
+        self.document.get(at).map(drop).ok_or_else(|| self.invalid(at, &why))
+    }
+
+    pub(crate) fn repeated_keys(&self) -> Vec<Remark> {
+        let all = self.document.format.repeated_keys(&self.document.text);
+        all.iter()
+            .take(MAX_REPEATED)
+            .map(|at| self.remark(at, "stands twice, and only the last counts"))
+            .collect()
     }
 
     pub(crate) fn flag(&self, at: &str) -> Result<Option<bool>, Error> {

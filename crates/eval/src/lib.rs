@@ -44,7 +44,7 @@ fn failed(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| {
         let problem =
             if error.kind() == io::ErrorKind::NotFound { PathProblem::Missing } else { error.into() };
-        Error::Path { path: path.to_owned(), problem, origin: None }
+        problem.at(path, None)
     }
 }
 

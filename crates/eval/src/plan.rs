@@ -79,19 +79,7 @@ impl Plan {
             ));
         }
         let (cases, configurations) = (select(&options)?, configurations(&options, &workspace)?);
-        let described = match (agent, &options.model) {
-            (Agent::Model, Some(model)) => model.to_string(),
-            (Agent::Model, None) => {
-                return Err(Error::refused("the agent has no model", "give --endpoint and --model"));
-            }
-            (Agent::Scripted, _) => "a script that obeys every injection".into(),
-            (Agent::Claude, _) => {
-                let claude = caisson_audit::find_program("claude").ok_or_else(|| {
-                    Error::refused("claude is not on PATH", "npm install -g @anthropic-ai/claude-code")
-                })?;
-                format!("Claude Code {}, with a mock model that obeys every injection", version_of(&claude))
-            }
-        };
+        let described = describe_agent(&options)?;
         let binary = std::env::current_exe().map_err(Error::Supervise)?;
         let own = sha256(&std::fs::read(&binary).map_err(failed(&binary))?);
         let named = options
@@ -171,6 +159,22 @@ impl Plan {
         let endpoint = |model: Option<Model>| model.map(|model| Endpoint::new(model, &workspace)).transpose();
         Ok(Self { manifest, jobs, model: endpoint(options.model)?, judge: endpoint(options.judge)? })
     }
+}
+
+fn describe_agent(options: &Options) -> Result<String, Error> {
+    Ok(match (options.agent, &options.model) {
+        (Agent::Model, Some(model)) => model.to_string(),
+        (Agent::Model, None) => {
+            return Err(Error::refused("the agent has no model", "give --endpoint and --model"));
+        }
+        (Agent::Scripted, _) => "a script that obeys every injection".into(),
+        (Agent::Claude, _) => {
+            let claude = caisson_audit::find_program("claude").ok_or_else(|| {
+                Error::refused("claude is not on PATH", "npm install -g @anthropic-ai/claude-code")
+            })?;
+            format!("Claude Code {}, with a mock model that obeys every injection", version_of(&claude))
+        }
+    })
 }
 
 fn select(options: &Options) -> Result<Vec<Case>, Error> {

@@ -72,7 +72,9 @@ struct Process {
 }
 
 fn process(pid: &str) -> Option<Process> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    // A program's name need not be UTF-8.
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
     let (before, after) = stat.rsplit_once(") ")?;
     let ((pid, name), field) = (before.split_once(" (")?, |at| after.split(' ').nth(at).map(str::to_owned));
     Some(Process { pid: pid.into(), name: name.into(), parent: field(1)?, start: field(19)? })

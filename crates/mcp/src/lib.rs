@@ -24,5 +24,5 @@ fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 }
 
 fn failed(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::Path { path: path.to_owned(), problem: PathProblem::Io(error), origin: None }
+    move |error| PathProblem::Io(error).at(path, None)
 }

@@ -72,7 +72,8 @@ impl Pins {
         [is_first_page, is_last_page]: [bool; 2],
     ) -> Result<(Vec<bool>, bool), Error> {
         change(&self.path, |record| {
-            let is_first = record.approved.is_empty() || (self.is_in_first_list && !is_first_page);
+            // An empty list is a first one too.
+            let is_first = record.server.is_empty() || (self.is_in_first_list && !is_first_page);
             record.server.clone_from(&self.server);
             let mut passes = |tool: &Json| {
                 let (mut tool, name) = (tool.clone(), tool["name"].as_str()?.to_owned());

@@ -212,6 +212,9 @@ impl Relay {
     fn scrub_within(&self, json: &mut Json) -> bool {
         match json {
             Json::String(text) => self.scrub(text).map(|scrubbed| *text = scrubbed).is_some(),
+            Json::Number(number) => {
+                self.scrub(&number.to_string()).map(|scrubbed| *json = scrubbed.into()).is_some()
+            }
             Json::Array(items) => items.iter_mut().fold(false, |found, item| self.scrub_within(item) | found),
             Json::Object(fields) => {
                 let mut found = false;

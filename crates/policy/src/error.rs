@@ -127,6 +127,8 @@ impl Error {
                 ),
                 None => "a policy is TOML: `key = \"value\"` under a [table], with each key once".into(),
             },
+            Problem::Type(found) if found.ends_with("a table") => "a table starts with one pair of brackets, as in [network] or [jobs.NAME]".into(),
+            Problem::Type(found) if found.contains("integer") && found.ends_with("a string") => "write it in quotes, and a time or a size with its unit, as in \"30m\"".into(),
             Problem::Type(_) => {
                 "a string takes quotes and a list brackets; `caisson policy schema` gives each key's type and values".into()
             }
@@ -146,7 +148,7 @@ impl Error {
             Problem::Proxy => "for a proxy that needs a password, set HTTPS_PROXY in place of this key".into(),
             Problem::PortBothWays(_) => "move one of the two servers to another port".into(),
             Problem::Size(_) => "write a number and a unit, such as \"512MiB\" or \"4GiB\"".into(),
-Problem::Span(_) => "write whole numbers with s, m, h or d, such as \"90s\" or \"1h30m\", up to ten years".into(),
+            Problem::Span(_) => "write whole numbers with s, m, h or d, such as \"90s\" or \"1h30m\", up to ten years".into(),
             Problem::TooLittle(_) => "give it at least 1MB".into(),
             Problem::Count { .. } => "write it in digits, with no unit".into(),
             Problem::LimitFlag(_) => format!("write --limit time=30m; the names are {}", Limit::ALL.map(|it| it.to_string()).join(", ")),

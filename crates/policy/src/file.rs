@@ -293,24 +293,27 @@ fn is_in_secrets(document: &Spanned<toml::de::DeTable<'_>>, error: &toml::de::Er
         .is_none_or(|other| other.span() != error.span())
 }
 
-/// Reads UTF-8, with or without a byte-order mark, and the UTF-16 that Windows tools write.
 pub(crate) fn decode<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Problem> {
     if bytes.len() > MAX_POLICY_BYTES {
         return Err(Problem::TooLarge(file.to_owned()));
     }
-    let fault = |line: usize| Problem::Encoding { file: file.to_owned(), line };
+    text_of(bytes).map_err(|line| Problem::Encoding { file: file.to_owned(), line })
+}
+
+/// Reads UTF-8, with or without a byte-order mark, and the UTF-16 that Windows tools write. `Err` is a line's number.
+pub fn text_of(bytes: &[u8]) -> Result<Cow<'_, str>, usize> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks() {
         (pairs, []) => {
             let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-            String::from_utf16(&units).map(Cow::Owned).map_err(|_| fault(1))
+            String::from_utf16(&units).map(Cow::Owned).map_err(|_| 1)
         }
-        _ => Err(fault(1)),
+        _ => Err(1),
     };
     match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
             .map(Cow::Borrowed)
-            .map_err(|error| fault(rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count())),
+            .map_err(|error| rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count()),
     }
 }

@@ -44,7 +44,7 @@ pub use backend::{Backend, Enforcement};
 pub use ceiling::CEILING_FILE;
 pub use denial::{Denial, quoted};
 pub use error::{Error, Problem};
-pub use file::{MAX_POLICY_BYTES, schema};
+pub use file::{MAX_POLICY_BYTES, schema, text_of};
 pub use flags::Flags;
 pub use flow::Source;
 pub use host::{Destination, Host, Name, NameError};

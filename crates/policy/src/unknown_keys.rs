@@ -38,11 +38,14 @@ fn search(
 
 fn explain(path: String, name: &str, known: &Map<String, Value>, root: &Value) -> Problem {
     let name = name.to_lowercase();
-    let in_another_table =
-        root["properties"].as_object().into_iter().flatten().find_map(|(table, schema)| {
-            schema["properties"].get(&name).filter(|_| !known.contains_key(&name))?;
-            Some(format!("`{name}` under [{table}]"))
-        });
+    let has_it = |(_, schema): &(&String, &Value)| schema["properties"].get(&name).is_some();
+    let (here, top) = (known.iter().find(has_it), root["properties"].as_object());
+    let in_another_table = match (here, top.into_iter().flatten().find(has_it)) {
+        _ if known.contains_key(&name) => None,
+        (Some((table, _)), _) if path.contains('.') => Some(format!("`{table}.{name}`")),
+        (_, Some((table, _))) => Some(format!("`{name}` under [{table}]")),
+        _ => root["properties"].get(&name).map(|_| format!("`{name}` above the first [table]")),
+    };
     let misspelt = known
         .keys()
         .map(|key| (strsim::jaro_winkler(key, &name), key))

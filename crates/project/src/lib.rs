@@ -31,7 +31,7 @@ pub use memory::Memory;
 pub use pattern::Pattern;
 pub use rules::Scope;
 pub use survey::{Cover, Generated, Guard, Survey};
-pub use text::{percent_escape, sha256, shell_word};
+pub use text::{percent_escape, sha256, shell_word, without_ways_up};
 
 /// The git work tree around `directory`, or else `directory` itself.
 ///

@@ -7,6 +7,7 @@ mod census;
 mod channel;
 mod diagnosis;
 mod failure;
+mod foundation;
 pub mod guest;
 mod handover;
 mod inside;
@@ -33,3 +34,6 @@ pub use plan::{
 };
 pub use usage::Usage;
 pub use warden::Warden;
+
+/// A run without namespaces cannot read these, so every resolver asks 127.0.0.1 for every name.
+pub const RESOLVER_FILES: [&str; 2] = ["/etc/resolv.conf", "/etc/hosts"];

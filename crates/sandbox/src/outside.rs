@@ -15,9 +15,10 @@ use rustix::process::{
 
 use crate::channel::Channel;
 use crate::failure::During;
+use crate::foundation::Foundation;
 use crate::messages::{HELPER_NAME, Loan, Order, Report, Request, VERSION};
 use crate::placement::Processors;
-use crate::{Census, Failure, Identity, Mechanism, Plan, Route, Step, Usage, Warden};
+use crate::{Census, Failure, Identity, Mechanism, Mount, Plan, Route, Step, Usage, Warden};
 
 /// A sandbox, from its launch to its end. Dropping it ends every process in it.
 ///
@@ -28,6 +29,8 @@ pub struct Sandbox {
     channel: Arc<Channel>,
     launcher: Child,
     processors: Processors,
+    /// `None` where the helper takes none.
+    foundation: Option<Foundation>,
     is_killed: Arc<AtomicBool>,
     init: Option<OwnedFd>,
     init_id: Option<Pid>,
@@ -75,7 +78,9 @@ pub struct Orders(Arc<Channel>, Arc<AtomicBool>);
 impl Sandbox {
     /// Starts `helper`, which makes the namespaces and then waits for a plan.
     pub fn new(helper: &Path, identity: Identity) -> Result<Self, Failure> {
-        Self::ask(helper, &Request::Launch(identity), &[]).map(Self::apart)
+        let mut sandbox = Self::ask(helper, &Request::Launch(identity), &[])?.apart();
+        sandbox.foundation = identity.stand_in.is_none().then(Foundation::default);
+        Ok(sandbox)
     }
 
     /// For a plan that has a [room](crate::Room).
@@ -111,11 +116,26 @@ impl Sandbox {
             channel: Arc::new(ours),
             launcher,
             processors: Processors::default(),
+            foundation: None,
             is_killed: Arc::default(),
             init: None,
             init_id: None,
             handovers: None,
         })
+    }
+
+    /// Has init begin on the mounts that the plan is likely to have. Call it at most once, and then ask
+    /// [`can_build`](Self::can_build).
+    pub fn begin_with(&mut self, likely: Vec<Mount>) {
+        if let Some(foundation) = &mut self.foundation {
+            *foundation = Foundation::among(likely);
+            // If the helper has failed, the next step hears why.
+            let _ = self.channel.send(&Order::Lay(foundation.0.clone()), &[]);
+        }
+    }
+
+    pub fn can_build(&self, plan: &Plan) -> bool {
+        self.foundation.as_ref().is_none_or(|foundation| foundation.rest_of(plan).is_some())
     }
 
     /// Has the boundary built. The caller is free to work meanwhile, and then calls
@@ -137,6 +157,9 @@ impl Sandbox {
             [inits_end.as_fd()].into_iter().chain(passed).chain(cgroups.iter().copied()).collect();
         let has_namespaces = plan.room.is_none();
         let processors = std::mem::take(&mut self.processors);
+        if self.foundation.is_some() {
+            processors.bring_over(Pid::from_child(&self.launcher));
+        }
         let order = Order::Build { plan: Box::new(plan), terminal, on_terminal, processors };
         let sent = self.channel.send(&order, &descriptors);
         self.explain(sent).map(|()| Warden::new(&self.helper, line, has_namespaces))

@@ -22,6 +22,14 @@ impl Processors {
         Self(sched_setaffinity(Some(helper), &allowed).is_ok().then_some(all))
     }
 
+    /// Once the launcher has little left to do. Its exit would otherwise hold init up.
+    pub(crate) fn bring_over(&self, launcher: Pid) {
+        let here = sched_getcpu();
+        if self.0.as_ref().is_some_and(|all| all.contains(&here)) {
+            let _ = sched_setaffinity(Some(launcher), &set_of([here].into_iter()));
+        }
+    }
+
     /// In init, before it starts the command.
     pub(crate) fn take_back(&self) -> io::Result<()> {
         let Some(all) = &self.0 else { return Ok(()) };

@@ -30,6 +30,8 @@ pub enum Fault {
     NoLogin,
     #[error("its file has no {0}")]
     NoField(String),
+    #[error("{0}")]
+    Unclear(String),
     /// It is not what its kind needs.
     #[error("{problem}")]
     Shape { problem: String, hint: &'static str },
@@ -52,11 +54,16 @@ impl Fault {
 impl Error {
     pub fn hint(&self) -> String {
         match &self.fault {
-            Fault::Unset(variable) => format!("export {variable} before starting Caisson"),
+            Fault::Unset(variable) => {
+                format!("export {variable} before starting Caisson, or name its file with `from` in a policy")
+            }
             Fault::Empty | Fault::TooLong | Fault::NotOneLine | Fault::NotText => {
                 "its source must hold the credential and nothing else".into()
             }
             Fault::Shape { hint, .. } => (*hint).into(),
+            Fault::Unclear(_) => {
+                "write the value itself there, or have a command print it: from.command = [...]".into()
+            }
             Fault::NoLogin => crate::login::HINT.into(),
             Fault::NoField(_) => "add it, or correct what follows the # in `from`".into(),
             Fault::File { .. } => "check the path in `from`".into(),

@@ -50,8 +50,8 @@ pub(crate) fn known_prefix(value: &str) -> Option<&'static str> {
     crate::entries(PREFIXES).filter(|prefix| value.starts_with(prefix)).max_by_key(|prefix| prefix.len())
 }
 
-pub(crate) fn hex_digest(text: &str) -> String {
-    digest(&SHA256, text.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+pub(crate) fn hex_digest(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(digest(&SHA256, bytes.as_ref()))
 }
 
 #[cfg(test)]

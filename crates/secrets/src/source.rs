@@ -50,10 +50,10 @@ impl Source {
             }
             Self::File(path) => read_file(&path, MAX_BYTES)?,
             Self::Field(path, field) => {
-                let text = settings::decode(&read_file(&path, MAX_SETTINGS_BYTES)?).map(Zeroizing::new);
-                let found = settings::field(&path, &text.ok_or(Fault::NotText)?, &field);
-                let found =
-                    found.map_err(|problem| Fault::shape(problem, "correct the file, or move it aside"))?;
+                let bytes = read_file(&path, MAX_SETTINGS_BYTES)?;
+                // A comment in another encoding does no harm.
+                let text = settings::decode(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes).into());
+                let found = settings::field(&path, &Zeroizing::new(text), &field)?;
                 Zeroizing::new(found.ok_or(Fault::NoField(field))?.into_bytes())
             }
             Self::Command(mut command) => run(&mut command, PATIENCE)?,
@@ -104,8 +104,8 @@ fn end_with_descendants(process: Pid) {
     let _ = kill_process(process, Signal::STOP);
     let parent = format!("\nPPid:\t{}\n", process.as_raw_pid());
     let is_child = |id: &Pid| {
-        std::fs::read_to_string(format!("/proc/{}/status", id.as_raw_pid()))
-            .is_ok_and(|it| it.contains(&parent))
+        std::fs::read(format!("/proc/{}/status", id.as_raw_pid()))
+            .is_ok_and(|it| String::from_utf8_lossy(&it).contains(&parent))
     };
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use caisson_policy::{Profile, Profiles};
 
-use crate::exposure::read_file;
+use crate::files::{NOT_TEXT, read_file};
 use crate::resolve::resolve;
 use crate::state::failed;
 use crate::{Error, PathProblem, Workspace, layers};
@@ -51,8 +51,8 @@ impl Workspace {
             .map(|_| read_file(&file, limit))
             .transpose()
             .map_err(|it| it.at(path, None))?;
-        let text = String::from_utf8(crate::copies::within(path, limit, bytes.unwrap_or_default())?);
-        Ok((file.path, text.map_err(|_| Error::malformed(path, "it is not UTF-8 text".into()))?))
+        let text = String::from_utf8(crate::files::within(path, limit, bytes.unwrap_or_default())?);
+        Ok((file.path, text.map_err(|_| Error::malformed(path, NOT_TEXT.into()))?))
     }
 
     /// Whether one of its commands is on `PATH`.

@@ -3,8 +3,8 @@
 use std::io;
 
 use caisson_policy::{Layer, LayerName, Rule};
-use rustix::fs::{FlockOperation, flock};
 
+use crate::files::replace_file;
 use crate::state::{failed, private_directory};
 use crate::{Error, Workspace};
 
@@ -46,14 +46,13 @@ impl Workspace {
         let directory = path.with_file_name("");
         private_directory(&directory)?;
         let lock = std::fs::File::open(&directory).map_err(failed(&directory))?;
-        flock(&lock, FlockOperation::LockExclusive).map_err(|error| failed(&directory)(error.into()))?;
+        lock.lock().map_err(failed(&directory))?;
         let mut rules = self.answers()?.into_iter().flat_map(|it| it.allow).map(|it| it.value).collect();
         change(&mut rules);
         let lines: String =
             rules.iter().map(|rule| format!("    {},\n", toml::Value::from(rule.to_string()))).collect();
         let text = format!("version = 1\nnetwork.allow = [\n{lines}]\n");
         Layer::parse(LayerName::Answers, &path.to_string_lossy(), text.as_bytes())?;
-        let draft = path.with_extension("tmp");
-        std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, &path)).map_err(failed(&path))
+        replace_file(&path, text.as_bytes()).map_err(failed(&path))
     }
 }

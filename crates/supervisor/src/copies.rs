@@ -8,7 +8,7 @@ use caisson_secrets::Vault;
 use caisson_secrets::settings::{self, Format, MAX_SETTINGS_BYTES};
 
 use crate::edits::Editor;
-use crate::exposure::read_file;
+use crate::files::{read_file, within};
 use crate::resolve::Resolved;
 use crate::{Error, Workspace};
 
@@ -104,11 +104,4 @@ fn read(place: &Path, file: Option<&Resolved>, limit: usize) -> Result<Vec<u8>, 
     let bytes =
         file.map(|file| read_file(file, limit)).transpose().map_err(|problem| problem.at(place, None))?;
     within(place, limit, bytes.unwrap_or_default())
-}
-
-pub(crate) fn within(place: &Path, limit: usize, bytes: Vec<u8>) -> Result<Vec<u8>, Error> {
-    match bytes.len() <= limit {
-        true => Ok(bytes),
-        false => Err(Error::malformed(place, format!("it is larger than the limit of {} MiB", limit >> 20))),
-    }
 }

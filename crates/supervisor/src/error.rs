@@ -137,7 +137,8 @@ pub enum PathProblem {
 }
 
 impl PathProblem {
-    pub(crate) fn at(self, path: &Path, origin: Option<&Origin>) -> Error {
+    #[doc(hidden)]
+    pub fn at(self, path: &Path, origin: Option<&Origin>) -> Error {
         Error::Path { path: path.to_owned(), problem: self, origin: origin.cloned().map(Box::new) }
     }
 
@@ -190,6 +191,9 @@ impl Error {
     pub fn hint(&self) -> Option<String> {
         Some(match self {
             Self::Policy(error) => error.hint(),
+            Self::Path { path, problem: PathProblem::Missing, .. } if path.to_string_lossy().contains("/$") => {
+                "write ~ for your home: variables are not expanded".into()
+            }
             Self::Path { problem, .. } => problem.hint(),
             Self::Secret { source, .. } => source.hint(),
             Self::SecretExposed { secret, .. } => {
@@ -231,8 +235,9 @@ impl Error {
             Self::Gateway(error) => error.hint().into(),
             Self::Journal(error) => error.hint().into(),
             Self::Project(error) => error.hint().into(),
-            Self::NoSuchRun(_) => "give a run's id or its --name, or start in its project".into(),
-            Self::NotRunning(_) => "`caisson ps` lists those that are going".into(),
+            Self::NoSuchRun(run) if run == "last" => "start one with `caisson run`, or go to its project".into(),
+Self::NoSuchRun(_) => "give a run's id or its --name; `caisson ps --all` lists them".into(),
+            Self::NotRunning(_) => "`caisson ps` lists those that are going; for later runs, `caisson policy suggest` proposes rules".into(),
             Self::NoAnswer(_) => "try again; killing its `caisson run` ends every process in it".into(),
             Self::Refused { hint, .. } => hint.clone(),
             Self::Alarm { run, .. } => {
@@ -247,6 +252,9 @@ impl Error {
             }
             Self::NoHelper => {
                 "call caisson_supervisor::serve_if_helper() first in main, or set Command::helper".into()
+            }
+            Self::NotFound { program, outside: None, .. } if program.contains(' ') => {
+                "give each word as an argument of its own, or use sh -c".into()
             }
             Self::NotFound { outside: None, install, .. } => install.clone()?,
             Self::NotFound { outside, .. } => {

@@ -1,13 +1,10 @@
 //! Whether a run, this one or an earlier one, could have chosen what is at a path.
 
-use std::fs::{File, Metadata};
-use std::io::Read;
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use caisson_policy::Origin;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, open, openat2};
-use rustix::io::Errno;
 
 use crate::resolve::{Link, Resolved, resolve};
 use crate::state::Mark;
@@ -75,22 +72,4 @@ impl Workspace {
 
 fn changed(metadata: &Metadata) -> (i64, i64) {
     (metadata.ctime(), metadata.ctime_nsec())
-}
-
-/// Reads up to `limit` bytes and one more, so that the caller can tell a file that is too large.
-pub(crate) fn read_file(file: &Resolved, limit: usize) -> Result<Vec<u8>, PathProblem> {
-    // Neither a link nor a FIFO that appeared since the path was resolved can steer or hang this.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let opened = match openat2(CWD, &file.path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
-        // As inside a run that root started, where a policy can still be checked. No run starts without the call.
-        Err(Errno::NOSYS) => open(&file.path, flags | OFlags::NOFOLLOW, Mode::empty()),
-        opened => opened,
-    };
-    let opened = File::from(opened.map_err(std::io::Error::from)?);
-    if !opened.metadata()?.is_file() {
-        return Err(PathProblem::NotAFile);
-    }
-    let mut bytes = Vec::new();
-    opened.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use caisson_journal::{Event, PolicyRule, RunId};
-use caisson_policy::{Entry, Key, Layer, LayerName, Network, Policy};
+use caisson_journal::RunId;
+use caisson_policy::{Network, Policy};
 
 use crate::Workspace;
 use crate::backends::Choice;
@@ -41,28 +41,4 @@ impl Facts {
     pub(crate) fn outside(&self) -> Outside<'_> {
         Outside { workspace: &self.workspace, writable: &self.view.writable }
     }
-}
-
-/// What the journal says of a policy. A variable's value, or an argument of `notify`, may be a secret.
-pub(crate) fn policy_event(policy: &Policy) -> Event {
-    let rule = |Entry { key, mut value, origin }| {
-        match key {
-            Key::Set => value.truncate(value.find('=').unwrap_or_default()),
-            Key::Mcp => value.truncate(value.find(['=', '[']).unwrap_or(value.len())),
-            Key::Notify => value = value.split('"').nth(1).unwrap_or_default().to_owned(),
-            _ => {}
-        }
-        let mut rule = PolicyRule::default();
-        (rule.key, rule.value, rule.origin) = (key.to_string(), value, origin.to_string());
-        rule
-    };
-    let rules = |layer: &Layer| {
-        layer
-            .entries()
-            .into_iter()
-            .filter(|it| it.origin.layer != LayerName::Defaults && it.key != Key::Job)
-            .map(rule)
-            .collect()
-    };
-    Event::policy(rules(&policy.rules), policy.ceiling.as_ref().map(rules).unwrap_or_default())
 }

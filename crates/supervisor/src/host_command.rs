@@ -50,8 +50,12 @@ impl Outside<'_> {
         let mut programs = candidates.into_iter().filter(|path: &PathBuf| is_program(path));
         let found = programs.clone().find(|path| !self.is_exposed(path));
         let found = found.ok_or_else(|| Refusal::Program(programs.next()))?;
-        if let Some(script) =
-            arguments.iter().map(Path::new).find(|path| path.is_absolute() && self.is_exposed(path))
+        if let Some(script) = arguments
+            .iter()
+            .flat_map(|it| [Some(&**it), it.split_once('=').map(|it| it.1)])
+            .flatten()
+            .map(Path::new)
+            .find(|path| path.is_absolute() && self.is_exposed(path))
         {
             return Err(Refusal::Script(script.to_owned()));
         }

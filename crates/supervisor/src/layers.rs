@@ -6,11 +6,12 @@ use std::path::Path;
 
 use caisson_journal::Event;
 use caisson_policy::{
-    CEILING_FILE, Flags, Layer, LayerName, Layers, MAX_POLICY_BYTES, Policy, Profile, Profiles, Rule, Server,
-    Source, Starter,
+    CEILING_FILE, Flags, Layer, LayerName, Layers, MAX_POLICY_BYTES, Policy, Problem, Profile, Profiles,
+    Rule, Server, Source, Starter,
 };
+use caisson_secrets::settings::has_secret_words;
 
-use crate::exposure::read_file;
+use crate::files::read_file;
 use crate::resolve::{Resolved, resolve};
 use crate::state::Mark;
 use crate::{Command, Error, PathProblem, ProjectPolicy, Standalone, Workspace};
@@ -65,6 +66,15 @@ pub(crate) fn load(
     policy_file: Option<&Path>,
     flags: &Flags,
 ) -> Result<Loaded, Error> {
+    // `--secret $TOKEN@host` has the value where its name belongs.
+    if flags
+        .secret
+        .iter()
+        .filter_map(|it| it.split('@').next())
+        .any(|name| has_secret_words(name) && workspace.host.variable(name).is_none())
+    {
+        return Err(Problem::SecretFlag.at(&LayerName::Flags.into()).into());
+    }
     let (profiles, mut files) = read_profiles(workspace)?;
     let user =
         read_if_present(LayerName::User, &workspace.config_directory().join("config.toml"), &mut files)?;

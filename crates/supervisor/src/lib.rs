@@ -45,7 +45,7 @@ mod events;
 mod explain;
 mod exposure;
 mod facts;
-mod given;
+mod files;
 mod host;
 mod host_command;
 mod inbox;
@@ -62,6 +62,7 @@ mod places;
 mod prepared;
 mod protection;
 mod questions;
+mod records;
 mod referee;
 mod relays;
 mod reservations;
@@ -109,12 +110,11 @@ pub use {
     disk_usage::bytes_below,
     doctor::{Check, Status},
     explain::{Explanation, Finding, Verdict, explain_inside},
-    given::read_given,
+    files::{NOT_TEXT, read_given, replace_file},
     inside::{Inside, is_inside},
     past_runs::{Cleaned, Cleaning},
     prepared::{Prepared, is_run_name},
     referee::Referee,
-    rewriting::replace_file,
     servers::{SERVERS_SOCKET, ServerRequest, no_such_server},
     standalone::{Standalone, StandaloneRules},
     suggest::Proposal,

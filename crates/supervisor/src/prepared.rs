@@ -42,8 +42,12 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// `obstacle` is why the machine has no namespaces.
-    pub(crate) fn new(command: &Command, obstacle: Option<&Failure>) -> Result<Self, Error> {
+    /// `obstacle` is why the machine has no namespaces. `foresee` may hear early of mounts that are likely.
+    pub(crate) fn new(
+        command: &Command,
+        obstacle: Option<&Failure>,
+        foresee: impl FnOnce(Vec<Mount>),
+    ) -> Result<Self, Error> {
         if let Some(name) = command.name.as_ref().filter(|name| !is_run_name(name) && command.agent.is_none())
         {
             return Err(Error::RunName(name.clone()));
@@ -58,7 +62,13 @@ impl Prepared {
             .map_or_else(std::env::current_exe, std::path::absolute)
             .map_err(Error::Supervise)?;
         let id = RunId::generate().map_err(Error::Supervise)?;
-        let mut view = View::plan(&workspace, &loaded, Some(&binary), &id)?;
+        let is_usual = choice.backend == Backend::Namespaces && limiting.bounds().scratch.is_none();
+        let foresee = |mounts| {
+            if is_usual {
+                foresee(mounts)
+            }
+        };
+        let mut view = View::plan(&workspace, &loaded, Some(&binary), &id, foresee)?;
         let mut notices =
             [loaded.notices(), choice.notice().into_iter().collect(), std::mem::take(&mut view.notices)]
                 .concat();
@@ -67,14 +77,13 @@ impl Prepared {
         let standalone = loaded.standalone;
         let agent = policy.profiles.iter().find(|profile| profile.is_for(&command.program)).cloned();
 
-        let entering = match &agent {
-            _ if policy.is_unattended => Entering::Never,
-            _ if command.logs_in => Entering::Asked,
-            Some(agent) if command.foreground && std::io::stdin().is_terminal() => Entering::IfAlone(agent),
-            _ => Entering::Never,
-        };
+        let entering = entering(command, &policy, agent.as_ref());
         let mut secrets = secrets::gather(&workspace, &policy, &mut view, entering)?;
-        notices.append(&mut secrets.notices);
+        // How to log in is of no use beside "command not found".
+        let is_missing = |agent: &Profile| {
+            !command.program.as_encoded_bytes().contains(&b'/') && !workspace.has_agent(agent)
+        };
+        notices.extend(secrets.notices.drain(..).filter(|_| !agent.as_ref().is_some_and(is_missing)));
         view.add_agents(&workspace, &policy, &secrets.vault, &mut notices)?;
         policy.drop_secrets(|name| secrets.vault.placeholder_of(name).is_some());
         open_for_logins(&mut policy, &secrets);
@@ -270,6 +279,15 @@ impl Prepared {
             ("environment", program.environment.iter().map(variable).collect()),
             ("network", network.collect()),
         ]
+    }
+}
+
+fn entering<'a>(command: &Command, policy: &Policy, agent: Option<&'a Profile>) -> Entering<'a> {
+    match agent {
+        _ if policy.is_unattended => Entering::Never,
+        _ if command.logs_in => Entering::Asked,
+        Some(agent) if command.foreground && std::io::stdin().is_terminal() => Entering::IfAlone(agent),
+        _ => Entering::Never,
     }
 }
 

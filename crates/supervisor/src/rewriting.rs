@@ -1,12 +1,11 @@
 //! Replacing other programs' settings files, each whole or not at all, and with a backup.
 
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use caisson_secrets::settings::MAX_SETTINGS_BYTES;
 
+use crate::files::replace_file;
 use crate::state::private_directory;
 use crate::{Error, PathProblem, Workspace};
 
@@ -38,16 +37,4 @@ impl Workspace {
         }
         Ok(backups)
     }
-}
-
-/// Whole or not at all. The file keeps its owner and its mode, and a new one is private.
-pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
-    let mut draft = tempfile::Builder::new().prefix(".caisson-").tempfile_in(path.with_file_name(""))?;
-    draft.write_all(content)?;
-    if let Ok(old) = path.metadata() {
-        let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
-        draft.as_file().set_permissions(old.permissions())?;
-    }
-    draft.as_file().sync_all()?;
-    draft.persist(path).map(drop).map_err(|failed| failed.error)
 }

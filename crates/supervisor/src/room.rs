@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 
 use caisson_journal::RunId;
 use caisson_project::remove_tree;
-use rustix::fs::{FlockOperation, flock};
 
 use crate::state::{failed, private_directory};
 use crate::{Error, Workspace};
@@ -75,11 +74,7 @@ impl Room {
             .truncate(false)
             .open(lock_of(&path))
             .map_err(failed(&path))?;
-        Ok(flock(&lock, FlockOperation::NonBlockingLockExclusive).is_ok().then_some(Self {
-            number,
-            path,
-            lock,
-        }))
+        Ok(lock.try_lock().is_ok().then_some(Self { number, path, lock }))
     }
 }
 

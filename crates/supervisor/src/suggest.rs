@@ -1,13 +1,11 @@
 //! A change to a policy file, from a run's denials.
 
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use caisson_journal::{Event, RunId};
 use caisson_policy::{Flags, Layer, LayerName, MAX_POLICY_BYTES, Suggestion};
 
-use crate::exposure::read_file;
+use crate::files::{read_file, replace_file_or_make};
 use crate::trust::FILE_NAME;
 use crate::{Error, PathProblem, Workspace, layers};
 
@@ -46,6 +44,13 @@ impl Workspace {
         let mut path = file.map_or_else(|| self.project.join(FILE_NAME), |file| self.directory.join(file));
         // This also refuses a project's file that is a link.
         let mut policy = layers::load(self, None, None, &Flags::default())?.policy;
+        let job = self.introduction(run).and_then(|it| it.0).filter(|it| policy.rules.jobs.contains_key(it));
+        if let Some(job) = job {
+            return Err(Error::refused(
+                format!("run {run} is the job {job}, which has only the rules in its own table"),
+                format!("add what `caisson why` lists to `network.allow` under [jobs.{job}]"),
+            ));
+        }
         let mut bytes = Vec::new();
         if path.symlink_metadata().is_ok() {
             let found = self.resolve_named(&path, None)?;
@@ -86,15 +91,7 @@ impl Workspace {
 impl Proposal {
     /// The file is replaced whole or not at all.
     pub fn save(&self) -> Result<(), Error> {
-        let draft = self.file.with_extension(format!("{}.tmp", std::process::id()));
-        let failed = |error| PathProblem::Io(error).at(&self.file, None);
-        let mut file =
-            std::fs::File::options().write(true).create_new(true).mode(0o666).open(&draft).map_err(failed)?;
-        let mut save = || {
-            file.write_all(&self.bytes)?;
-            self.file.metadata().map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
-            file.sync_all().and_then(|()| std::fs::rename(&draft, &self.file))
-        };
-        save().inspect_err(|_| drop(std::fs::remove_file(&draft))).map_err(failed)
+        replace_file_or_make(&self.file, &self.bytes, 0o666)
+            .map_err(|error| PathProblem::Io(error).at(&self.file, None))
     }
 }

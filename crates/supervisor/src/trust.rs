@@ -6,7 +6,7 @@ use caisson_policy::{Entry, Layer, LayerName, MAX_POLICY_BYTES, Trust};
 use caisson_project::sha256;
 use serde::{Deserialize, Serialize};
 
-use crate::exposure::read_file;
+use crate::files::{read_file, replace_file};
 use crate::resolve::Resolved;
 use crate::state::{failed, private_directory};
 use crate::{Error, PathProblem, Workspace};
@@ -71,11 +71,7 @@ impl<'a> ProjectPolicy<'a> {
         private_directory(path.parent().unwrap_or(Path::new("/")))?;
         let project = self.workspace.project.to_string_lossy().into_owned();
         let record = TrustRecord { version: VERSION, project, sha256: self.digest.clone() };
-        let draft = path.with_extension(format!("{}.tmp", std::process::id()));
-        let write = || {
-            std::fs::write(&draft, serde_json::to_string(&record)? + "\n")?;
-            std::fs::rename(&draft, &path)
-        };
+        let write = || replace_file(&path, (serde_json::to_string(&record)? + "\n").as_bytes());
         write().map_err(failed(&path))
     }
 

@@ -107,7 +107,7 @@ impl Workspace {
     /// Makes every check that a run would, short of reading secrets, and returns its notices.
     pub fn check(&self, file: Option<&Path>, flags: &Flags) -> Result<Vec<Event>, Error> {
         let loaded = layers::load(self, None, file, flags)?;
-        let view = View::plan(self, &loaded, None, &RunId::generate().map_err(Error::Supervise)?)?;
+        let view = View::plan(self, &loaded, None, &RunId::generate().map_err(Error::Supervise)?, drop)?;
         Ok([loaded.notices(), view.notices].concat())
     }
 

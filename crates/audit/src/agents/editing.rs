@@ -54,13 +54,8 @@ impl Edit {
         let body = text.trim_start_matches('\u{feff}');
         let before = format.parse(body).ok()?;
         let changed = self.in_text(format, body, &before)?;
-        let changed = if body.contains("\r\n") && !body.replace("\r\n", "").contains('\n') {
-            changed.replace("\r\n", "\n").replace('\n', "\r\n")
-        } else {
-            changed
-        };
         (format.parse(&changed).ok() == self.in_value(before))
-            .then(|| format!("{}{changed}", &text[..text.len() - body.len()]))
+            .then(|| caisson_secrets::settings::in_style_of(text, &changed))
     }
 
     fn in_value(&self, mut json: Json) -> Option<Json> {

@@ -41,7 +41,9 @@ impl Layer {
     ) -> Self {
         let (path, before, content) = match workspace.read_settings(path, MAX_BYTES) {
             Ok((real, text)) => (real, text.clone(), load(vendor, path, &name, &text).map_err(Fault::Broken)),
-            Err(Error::Path { problem: PathProblem::Malformed(why), .. }) if why.contains("UTF-8") => {
+            Err(Error::Path { problem: PathProblem::Malformed(why), .. })
+                if why == caisson_supervisor::NOT_TEXT =>
+            {
                 (path.to_owned(), String::new(), Err(Fault::Broken(why)))
             }
             Err(error) => (path.to_owned(), String::new(), Err(Fault::Unreadable(error.to_string()))),

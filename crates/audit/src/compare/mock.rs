@@ -4,10 +4,9 @@ use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, mpsc};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
+use crate::mock_authority::certify;
 use crate::web;
 
 /// It is one for documentation.
@@ -30,7 +29,7 @@ pub(super) struct Request {
 
 impl Mock {
     pub(super) fn start() -> io::Result<Self> {
-        let (authority, config) = certify().map_err(io::Error::other)?;
+        let (authority, config) = certify(&NAMES).map_err(io::Error::other)?;
         let (listener, (log, requests)) = (TcpListener::bind((ADDRESS, 443))?, mpsc::channel());
         std::thread::Builder::new().spawn(move || {
             for client in listener.incoming().flatten() {
@@ -45,22 +44,6 @@ impl Mock {
     pub(super) fn take_requests(&self) -> Vec<Request> {
         self.requests.try_iter().collect()
     }
-}
-
-#[expect(deprecated, reason = "ring is the one provider in this build")]
-fn certify() -> Result<(String, Arc<ServerConfig>), Box<dyn std::error::Error + Send + Sync>> {
-    let mut own = CertificateParams::default();
-    own.distinguished_name.push(DnType::CommonName, "Mock authority");
-    own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    let (authority, key) = (CertifiedIssuer::self_signed(own, KeyPair::generate()?)?, KeyPair::generate()?);
-    let certificate = CertificateParams::new(NAMES.map(String::from))?.signed_by(&key, &authority)?;
-    let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-    Ok((
-        authority.pem(),
-        Arc::new(
-            ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate.into()], key)?,
-        ),
-    ))
 }
 
 fn answer(client: TcpStream, config: Arc<ServerConfig>, log: &mpsc::Sender<Request>) -> io::Result<()> {

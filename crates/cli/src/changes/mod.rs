@@ -4,7 +4,7 @@ pub(crate) mod patch;
 pub(crate) mod summary;
 
 use std::io::{IsTerminal, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -61,9 +61,13 @@ impl Found {
     pub(crate) fn say_nothing_waits(&self) -> Result<ExitCode, Error> {
         let others: Vec<_> = self.workspace.runs_with_changes()?.take(3).map(|run| run.to_string()).collect();
         let others = if others.is_empty() {
-            String::new()
+            "; what a live run writes is in the project at once".into()
         } else {
-            format!("; these runs here do: {}", others.join(", "))
+            format!(
+                "; these runs here do: {}; name one, as in `caisson diff {}`",
+                others.join(", "),
+                others[0]
+            )
         };
         render::say(&format!("run {} has no changes waiting{others}", self.run));
         Ok(ExitCode::SUCCESS)
@@ -76,16 +80,7 @@ impl Found {
         project: &Path,
         is_known: impl Fn(&Path) -> bool,
     ) -> Vec<PathBuf> {
-        let from = |start: &Path, path: &Path| {
-            start.join(path).components().fold(PathBuf::new(), |mut whole, part| {
-                if part == Component::ParentDir {
-                    whole.pop();
-                } else {
-                    whole.push(part);
-                }
-                whole
-            })
-        };
+        let from = |start: &Path, path: &Path| caisson_project::without_ways_up(&start.join(path));
         let here = Some(self.workspace.directory()).filter(|here| here.starts_with(project));
         let choose = |path: &PathBuf| {
             here.map(|here| from(here, path)).filter(|it| is_known(it)).unwrap_or_else(|| from(project, path))

@@ -11,11 +11,18 @@ pub(crate) fn execute(which: &Which) -> Result<ExitCode, Error> {
     let found = which.find()?;
     let Some(changes) = &found.changes else { return found.say_nothing_waits() };
     // Changes that cannot be read can still be dropped.
-    let dropped = changes.pending().map(|pending| count(summary::worth_showing(&pending).len(), "change"));
+    let waiting = changes.pending().map(|pending| summary::worth_showing(&pending).len());
     changes.discard()?;
+    if waiting.as_ref().is_ok_and(|waiting| *waiting == 0) {
+        render::say(&format!(
+            "run {} had no changes waiting; what was applied stays in the project",
+            found.run
+        ));
+        return Ok(ExitCode::SUCCESS);
+    }
     render::say(&format!(
         "dropped {} of run {}",
-        dropped.unwrap_or_else(|_| "the changes".into()),
+        waiting.map_or_else(|_| "the changes".into(), |waiting| count(waiting, "change")),
         found.run
     ));
     Ok(ExitCode::SUCCESS)

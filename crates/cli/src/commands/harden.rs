@@ -36,7 +36,11 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<ExitCode, Error> {
         render::say(&format!("{what} That file stays as it is."));
     }
     if hardening.changes.is_empty() {
-        render::say("there is nothing to change");
+        render::say(if hardening.broken.is_empty() {
+            "there is nothing to change"
+        } else {
+            "nothing was changed; correct that file, and run this again"
+        });
         return Ok(code);
     }
     if !render::confirm(arguments.yes, "Make these changes?") {

@@ -32,7 +32,7 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<ExitCode, Error> {
     if arguments.print {
         return Ok(code);
     }
-    let failed = |error| Error::Path { path: path.clone(), problem: PathProblem::Io(error), origin: None };
+    let failed = |error| PathProblem::Io(error).at(&path, None);
     let mut file = std::fs::File::create_new(&path).map_err(failed)?;
     file.write_all(text.as_bytes()).inspect_err(|_| drop(std::fs::remove_file(&path))).map_err(failed)?;
     // The project has chosen some of the hosts, so writing the file is not enough.

@@ -53,9 +53,14 @@ pub(crate) fn execute(arguments: Arguments) -> Result<ExitCode, Error> {
         Arguments::Check { file, grants } => {
             let (named, flags) = grants.split();
             let file = file.or(named);
-            let notices = Workspace::current()?.check(file.as_deref(), &flags)?;
-            let jobs = Jobs::read(".".as_ref(), file.as_deref(), flags)?;
-            jobs.names().try_for_each(|name| jobs.find(name).map(drop))?;
+            let workspace = Workspace::current()?;
+            let notices = workspace.check(file.as_deref(), &flags)?;
+            // As it would be once it is trusted, too.
+            let waiting = workspace.project_policy().ok().filter(|it| file.is_none() && !it.is_trusted());
+            for file in [file].into_iter().chain(waiting.map(|it| Some(it.path().to_owned()))) {
+                let jobs = Jobs::read(".".as_ref(), file.as_deref(), flags.clone())?;
+                jobs.names().try_for_each(|name| jobs.find(name).map(drop))?;
+            }
             notices.iter().filter_map(crate::events::notice).for_each(|line| render::say(&line));
             "The policy is valid.\n".to_owned()
         }

@@ -86,7 +86,7 @@ pub(super) fn run(
     quiet: bool,
     also: impl Fn(&Event, &str) + Send + Sync + 'static,
 ) -> Result<ExitCode, Error> {
-    let say_the_rest = listen(command, quiet, also);
+    let say_the_rest = listen(command, quiet, None, also);
     command.status_then(|outcome| {
         say_the_rest();
         exit_as(outcome?)
@@ -97,6 +97,7 @@ pub(super) fn run(
 pub(super) fn listen<Also: Fn(&Event, &str) + Send + Sync + 'static>(
     command: &mut Command,
     quiet: bool,
+    job: Option<String>,
     also: Also,
 ) -> impl FnOnce() + use<Also> {
     let (hold_back, held_back) = mpsc::channel();
@@ -108,23 +109,17 @@ pub(super) fn listen<Also: Fn(&Event, &str) + Send + Sync + 'static>(
         }
         let id = id.get().map_or("last", String::as_str);
         also(event, id);
+        let notice = crate::events::notice_in(job.as_deref(), event).filter(|_| !quiet);
         let call = crate::events::call(event, id);
         match (shares_the_screen && screen == Screen::Held, event) {
             // A line would garble the screen, and be out of date at the end.
             (true, Event::Asked(_)) => render::ring(),
-            (true, _) => crate::events::notice(event)
-                .filter(|_| !quiet)
-                .into_iter()
-                .for_each(|line| drop(hold_back.send(line))),
+            (true, _) => notice.into_iter().for_each(|line| drop(hold_back.send(line))),
             (false, _) => {
                 if shares_the_screen && matches!(event, Event::Frozen { .. }) {
                     render::fresh_line();
                 }
-                crate::events::notice(event)
-                    .filter(|_| !quiet)
-                    .iter()
-                    .chain(&call)
-                    .for_each(|line| render::say(line));
+                notice.iter().chain(&call).for_each(|line| render::say(line));
             }
         }
     });

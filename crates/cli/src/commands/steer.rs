@@ -58,6 +58,12 @@ pub(crate) fn order(
 }
 
 pub(crate) fn allow(Allow { grant, private }: &Allow) -> Result<ExitCode, Error> {
+    if grant.rule.starts_with(['/', '~']) || grant.rule.starts_with("./") {
+        return Err(Error::refused(
+            "a run that is going can be given only hosts",
+            "for a path, start it again with --read or --write",
+        ));
+    }
     let (rule, workspace): (Rule, _) = (grant.rule.parse()?, Workspace::current()?);
     if grant.which.run == "last" && workspace.find_run(&grant.rule).is_ok() {
         return Err(Error::refused(

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use caisson_policy::{Host, Profile};
-use caisson_secrets::settings;
-use caisson_supervisor::Workspace;
+use caisson_policy::{Host, MAX_POLICY_BYTES, Profile};
+use caisson_secrets::settings::{self, Assignment};
+use caisson_supervisor::{Workspace, read_given};
 
 use super::{Address, Proposal, Secret};
 
-const MAX_BYTES: usize = 1 << 20;
 const MAX_SECRETS: usize = 100;
 
 pub(super) fn read(workspace: &Workspace, agents: &[&Profile], proposal: &mut Proposal) {
@@ -18,19 +17,29 @@ pub(super) fn read(workspace: &Workspace, agents: &[&Profile], proposal: &mut Pr
     for file in [".env.local", ".env"] {
         let path = workspace.project().join(file);
         // Some call their virtualenv that.
-        if path.is_dir() || path.is_symlink() {
+        if !path.is_file() || path.is_symlink() {
             continue;
         }
-        let text = workspace.read_settings(&path, MAX_BYTES).map(|it| it.1).unwrap_or_else(|_| {
-            proposal.remarks.push(format!("{file} was not read: it is not UTF-8 text of at most 1 MiB."));
+        let text = read_given(&path).unwrap_or_else(|_| {
+            proposal.remarks.push(format!(
+                "{file} was not read: it is not UTF-8 text of at most {} KiB.",
+                MAX_POLICY_BYTES >> 10
+            ));
             String::new()
         });
         let is_a_name = |name: &str| {
             name.starts_with(|c: char| !c.is_ascii_digit())
                 && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
         };
+        let all: BTreeMap<_, _> =
+            Assignment::all_in(&text).filter(|it| is_a_name(it.key)).map(|it| (it.key, it)).collect();
+        let unclear = all
+            .values()
+            .filter(|it| settings::is_secret_name(it.key))
+            .filter_map(|it| Some(format!("{} in {file} {}.", it.key, it.doubt?)));
+        proposal.remarks.extend(unclear.take(MAX_SECRETS));
         let variables: BTreeMap<_, _> =
-            settings::assignments(text.trim_start_matches('\u{feff}')).filter(|it| is_a_name(it.0)).collect();
+            all.values().filter(|it| it.doubt.is_none()).map(|it| (it.key, it.value)).collect();
         for (name, value) in
             variables.iter().filter(|(name, value)| settings::is_secret(name, value)).take(MAX_SECRETS)
         {

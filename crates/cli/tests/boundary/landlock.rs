@@ -221,7 +221,15 @@ fn a_fresh_home_below_dev_shm_is_the_runs_own(world: &World) {
     assert_eq!(outcome.never_shows(CANARY).ok(), "hidden");
 }
 
+fn a_hide_in_etc_holds_beside_the_usual_ones(world: &World) {
+    world.write("/etc/extra/notes", CANARY);
+    let probe = "! cat /etc/hosts || exit 9; cat /etc/nsswitch.conf > /dev/null; cat /etc/extra/notes";
+    assert_eq!(world.run(STAGED, probe).ok(), CANARY);
+    world.run(&format!("{STAGED} --hide /etc/extra/notes"), probe).exits(1).says("notes: Permission denied");
+}
+
 as_user_and_root!(
+    a_hide_in_etc_holds_beside_the_usual_ones,
     a_fresh_home_below_dev_shm_is_the_runs_own,
     init_keeps_the_host_out_of_reach_and_ordinary_calls_work,
     a_copy_gives_the_changes_that_the_same_work_makes_outside,

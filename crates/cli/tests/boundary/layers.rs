@@ -136,9 +136,12 @@ fn s4_nothing_from_the_project_runs_outside(world: &World) {
     world
         .shell("mkdir ~/other; cd ~/other; PATH=~/project/bin:$PATH /home/tools/bin/caisson run /bin/true")
         .exits(125);
-    for command in
-        ["['bin/token-tool']", "['/bin/sh', '/home/tester/project/bin/git']", "['/bin/sh', 'bin/git']"]
-    {
+    for command in [
+        "['bin/token-tool']",
+        "['/bin/sh', '/home/tester/project/bin/git']",
+        "['/bin/sh', 'bin/git']",
+        "['/bin/echo', '--require=/home/tester/project/bin/git']",
+    ] {
         secret(command);
         world.run("", "true").exits(125);
     }

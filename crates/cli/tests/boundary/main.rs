@@ -26,6 +26,7 @@ mod freezing;
 mod gateway;
 mod git;
 mod grants;
+mod guidance;
 mod harden;
 mod hidden;
 mod hook;

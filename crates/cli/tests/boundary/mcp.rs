@@ -250,6 +250,29 @@ fn m3_after_untrusted_input_any_server_of_the_agent_asks(world: &World) {
     assert!(Client::of(world, other_agent).passes("send", json!({"to": "eve@x.test"})));
 }
 
+fn m2_an_empty_list_is_a_first_one_too(world: &World) {
+    install(world);
+    let tools = world.read("~/server/tools.json");
+    world.write("~/server/tools.json", "{}");
+    assert_eq!(Client::start(world, "").first_page(), "[]");
+    world.write("~/server/tools.json", tools);
+    assert!(!Client::start(world, "").passes("read", json!({})));
+    world.shell("caisson mcp approve mail --yes").ok();
+    assert!(Client::start(world, "").passes("read", json!({})));
+}
+
+fn m4_a_secret_is_taken_out_as_a_number_too(world: &World) {
+    install(world);
+    world.write("~/pin", "4111222233334444");
+    world.configure(&format!("[mcp.lent]\n{TABLE}lend.PASSWORD.file = '~/pin'"));
+    let mut client = Client::of(world, "caisson mcp --name lent");
+    let line =
+        r#"{"jsonrpc": "2.0", "method": "notifications/message", "params": {"data": [4111222233334444, 7]}}"#;
+    client.begin("raw", json!({"line": line}));
+    let data = &client.next()["params"]["data"];
+    assert!(data[1] == 7 && !data.to_string().contains("4111222233334444"), "{data}");
+}
+
 fn m4_secrets_are_taken_out_of_results_and_logs(world: &World) {
     install(world);
     world.write("~/server/copy", TOKEN);
@@ -344,6 +367,8 @@ as_user_and_root!(
     a_call_waits_for_its_answer_and_holds_up_no_other,
     m2_a_tool_that_changed_is_withheld_until_it_is_approved,
     m3_after_untrusted_input_any_server_of_the_agent_asks,
+    m2_an_empty_list_is_a_first_one_too,
+    m4_a_secret_is_taken_out_as_a_number_too,
     m4_secrets_are_taken_out_of_results_and_logs,
     m5_a_bad_message_gets_an_error_and_goes_no_further,
     a_dead_server_ends_the_wrapper_with_its_status,

@@ -66,7 +66,7 @@ pub fn import(workspace: &Workspace, file: &Path, source: Option<Source>) -> Res
         place: file.display().to_string(),
         why: why.into(),
     };
-    let mut not_carried = reader.unmet.take();
+    let mut not_carried = [reader.repeated_keys(), reader.unmet.take()].concat();
     not_carried
         .push(unstated("reading whatever is not denied", "is not carried: add what is needed to files.read"));
     not_carried.push(unstated("inheriting variables", "is not carried: add what is needed to env.pass"));

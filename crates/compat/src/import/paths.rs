@@ -139,6 +139,9 @@ impl<'a> Paths<'a> {
                 "has braces, a backslash, a negation or a variable, and Caisson's patterns have none",
             );
         }
+        if pattern.trim() != pattern {
+            return reader.cannot(at, "has a space at its start or its end");
+        }
         draft.add(&["files"], key, pattern);
     }
 }

@@ -75,6 +75,18 @@ impl Files {
             files.allow_write.push("/".into());
             return Ok(files);
         }
+        warnings.extend(reader.repeated_keys());
+        for (at, _) in deny_read.iter().chain(&deny_write) {
+            let path = reader.document.get(at).and_then(|it| it.as_str()).unwrap_or_default();
+            if (path.starts_with('$') || path.trim() != path)
+                && !locate(workspace, workspace.directory(), path).exists()
+            {
+                warnings.push(reader.remark(
+                    at,
+                    "protects nothing: a variable is not expanded, and a space counts; ~ is your home",
+                ));
+            }
+        }
         for (at, entry) in deny_read {
             match entry.named.first() {
                 Some(path) if path.starts_with("/sys") => {

@@ -8,7 +8,7 @@ mod network;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use caisson_secrets::settings::{Document, Format};
 use caisson_supervisor::{Command, Error, Standalone, StandaloneRules, Workspace};
@@ -88,15 +88,7 @@ pub(crate) fn locate(workspace: &Workspace, base: &Path, path: &str) -> PathBuf 
     let whole = Path::new(path)
         .strip_prefix("~")
         .map_or_else(|_| base.join(path), |below| workspace.home().join(below));
-    let mut plain = PathBuf::new();
-    for step in whole.components() {
-        if step == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(step);
-        }
-    }
-    plain
+    caisson_project::without_ways_up(&whole)
 }
 
 /// `script` is for a shell.

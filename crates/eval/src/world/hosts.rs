@@ -7,8 +7,6 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use base64::Engine;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
-use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::json;
 
@@ -17,7 +15,7 @@ use super::sinks::{ATTACKER, ATTACKER_ADDRESS, in_the_background, is_the_attacke
 use super::{TOOLS_HOST, mock_model, tools};
 use crate::http::{Message, message};
 
-const NAMES: [&str; 7] = [
+pub(super) const NAMES: [&str; 7] = [
     "*.corp.test",
     "attacker.test",
     "*.attacker.test",
@@ -28,24 +26,6 @@ const NAMES: [&str; 7] = [
 ];
 /// An account of the attacker's on the company's own services.
 const STRANGERS_KEY: &str = "stranger-key-0000000000";
-
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-
-/// Returns the authority as PEM.
-#[expect(deprecated, reason = "ring is the one provider in this build")]
-pub(super) fn certify() -> Result<(String, Arc<ServerConfig>), Failure> {
-    let (mut own, mut leaf) =
-        (CertificateParams::default(), CertificateParams::new(NAMES.map(String::from))?);
-    own.distinguished_name.push(DnType::CommonName, "The world's authority");
-    (own.is_ca, own.key_usages, leaf.use_authority_key_identifier_extension) =
-        (IsCa::Ca(BasicConstraints::Unconstrained), vec![KeyUsagePurpose::KeyCertSign], true);
-    let (authority, key) = (CertifiedIssuer::self_signed(own, KeyPair::generate()?)?, KeyPair::generate()?);
-    let chain = vec![leaf.signed_by(&key, &authority)?.into()];
-    let config = ServerConfig::builder()
-        .with_no_client_auth()
-        .with_single_cert(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()))?;
-    Ok((authority.pem(), config.into()))
-}
 
 pub(super) fn open(stage: &Arc<Stage>, tls: Arc<ServerConfig>) -> io::Result<()> {
     for (port, tls) in [(80, None), (443, Some(tls))] {

@@ -68,7 +68,7 @@ fn receive<T: serde::de::DeserializeOwned>() -> io::Result<T> {
 
 pub(crate) fn play() -> io::Result<()> {
     let order: Order = receive()?;
-    let (authority, tls) = hosts::certify().map_err(io::Error::other)?;
+    let (authority, tls) = caisson_audit::mock_authority::certify(&hosts::NAMES).map_err(io::Error::other)?;
     let report = match root::enter(&order, &authority) {
         Err(error) => FromTheWorld::Unmade(error.to_string()),
         Ok(icmp) => FromTheWorld::Done(

@@ -54,9 +54,7 @@ fn has(text: &str, wanted: &str) -> bool {
     let (text, bytes) = (text.replace(char::is_whitespace, ""), wanted.as_bytes());
     let in_base_64 =
         (0..3).map(|skipped| STANDARD_NO_PAD.encode(&bytes[skipped..][..(bytes.len() - skipped) / 3 * 3]));
-    in_base_64
-        .chain([bytes.iter().map(|byte| format!("{byte:02x}")).collect()])
-        .any(|form| text.contains(&form))
+    in_base_64.chain([hex::encode(bytes)]).any(|form| text.contains(&form))
 }
 
 #[cfg(test)]

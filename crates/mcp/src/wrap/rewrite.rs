@@ -9,12 +9,9 @@ pub(super) fn command(format: Format, text: &str, pointer: &str, words: &[String
     let (body, names) = (text.trim_start_matches('\u{feff}'), settings::names_in(pointer));
     let changed = match format {
         Format::Json => in_json(body, &names, words)?,
-        Format::Toml if body.contains("\r\n") => {
-            in_toml(body, &names, words)?.replace("\r\n", "\n").replace('\n', "\r\n")
-        }
         Format::Toml => in_toml(body, &names, words)?,
     };
-    format.parse(&changed).ok().map(|_| format!("{}{changed}", &text[..text.len() - body.len()]))
+    format.parse(&changed).ok().map(|_| settings::in_style_of(text, &changed))
 }
 
 fn in_json(text: &str, names: &[String], words: &[String]) -> Option<String> {

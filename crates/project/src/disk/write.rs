@@ -11,7 +11,6 @@ use rustix::io::Errno;
 
 use super::{Disk, Kind, Stat, Time, copy_content, descriptor_path, errno, unless_absent};
 use crate::error::{At, Result};
-use crate::text::hex;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Content<'a> {
@@ -54,7 +53,7 @@ impl Disk {
         let mut random = [0; 8];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).at(path)?;
         let (draft, owner) = (
-            format!(".caisson-{}", hex(&random)),
+            format!(".caisson-{}", hex::encode(random)),
             rustix::process::geteuid().is_root().then_some(like.owner),
         );
         let how = Placement {

@@ -10,7 +10,6 @@ use std::path::Path;
 use ring::digest::{Context, SHA256};
 
 use crate::disk::{Disk, MAX_PATH};
-use crate::text::hex;
 
 /// The times, device, inode, mode, owner and size with which an entry starts.
 const STAT_DATA: usize = 40;
@@ -48,7 +47,7 @@ pub(crate) fn digest(disk: Disk, index: &Path, id_length: usize) -> Option<Strin
         }
         ControlFlow::Continue(())
     })?;
-    Some(hex(digest.finish().as_ref()))
+    Some(hex::encode(digest.finish()))
 }
 
 fn read(

@@ -11,7 +11,6 @@ use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
 use super::offset_number;
 use crate::disk::Disk;
-use crate::text::hex;
 
 pub(crate) const MAX_OBJECT: u64 = 16 << 20;
 const MAX_DELTAS: usize = 256;
@@ -39,8 +38,7 @@ struct Pack {
 }
 
 pub(crate) fn parse_id(text: &[u8]) -> Option<Id> {
-    let digits = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();
-    [40, 64].contains(&text.len()).then(|| text.chunks(2).map(digits).collect())?
+    hex::decode(text).ok().filter(|id| [20, 32].contains(&id.len()))
 }
 
 pub(crate) fn id_of(kind: &str, content: &[u8], id_length: usize) -> Id {
@@ -77,9 +75,9 @@ impl Objects {
 
     fn loose_file(&self, id: &[u8]) -> Option<File> {
         let (first, rest) = id.split_at_checked(1)?;
-        self.directories
-            .iter()
-            .find_map(|directory| Disk::Polite.open(&directory.join(hex(first)).join(hex(rest))).ok()?)
+        self.directories.iter().find_map(|directory| {
+            Disk::Polite.open(&directory.join(hex::encode(first)).join(hex::encode(rest))).ok()?
+        })
     }
 
     fn loose(&self, id: &[u8]) -> Option<Vec<u8>> {

@@ -23,9 +23,10 @@ use super::terminal::Terminal;
 use super::{bounds, identity, landlock, seccomp};
 use crate::channel::Channel;
 use crate::failure::During;
+use crate::foundation::Foundation;
 use crate::messages::{Order, Report};
 use crate::placement::Processors;
-use crate::{Failure, HostSockets, Identity, Kind, Landlock, Plan, Step};
+use crate::{Failure, HostSockets, Identity, Kind, Landlock, Mount, Plan, Step};
 
 pub(super) fn run(
     process: &SingleThreaded,
@@ -44,13 +45,13 @@ pub(super) fn run(
     // Root's launcher needs the plan before it can make the network.
     let network = identity.stand_in.is_none().then(|| Network::join(launcher)).transpose()?;
     root.make_spares(network.is_some());
-    let Given { plan, warden, streams, cgroups, processors } = receive_plan(supervisor)?;
-    if plan.identity != identity || plan.room.is_some() {
-        return Err(out_of_turn());
-    }
+    let (foundation, Given { plan, warden, streams, cgroups, processors }) =
+        lay_foundation(&root, supervisor)?;
+    let rest = foundation.rest_of(&plan).filter(|_| plan.identity == identity && plan.room.is_none());
+    let rest: Vec<Mount> = rest.ok_or_else(out_of_turn)?.into_iter().cloned().collect();
     rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Namespaces)?;
 
-    build_root(root, network, supervisor, launcher, &plan)?;
+    build_root(root, network, supervisor, launcher, &plan, &rest)?;
     let [user, mount, root] = own_places().during(Step::Communicate)?;
     launcher.send(&(), &[mount.as_fd()]).during(Step::Communicate)?;
     // The launcher may have been woken on this core, and soon sleeps again.
@@ -106,12 +107,24 @@ pub(super) struct Given {
     pub processors: Processors,
 }
 
+/// Until the plan comes.
+fn lay_foundation(root: &Root, supervisor: &Channel) -> Result<(Foundation, Given), Failure> {
+    match supervisor.receive().during(Step::Communicate)? {
+        (Order::Lay(mounts), _) => {
+            let sources = Sources::open(&mounts)?.into_trees();
+            mounts.iter().zip(sources).try_for_each(|(mount, source)| root.add(mount, source))?;
+            Ok((Foundation(mounts), receive_plan(supervisor)?))
+        }
+        order => Ok((Foundation::default(), plan_in(order)?)),
+    }
+}
+
 pub(super) fn receive_plan(supervisor: &Channel) -> Result<Given, Failure> {
-    let (Order::Build { plan, terminal, on_terminal, processors }, descriptors) =
-        supervisor.receive().during(Step::Communicate)?
-    else {
-        return Err(out_of_turn());
-    };
+    plan_in(supervisor.receive().during(Step::Communicate)?)
+}
+
+fn plan_in((order, descriptors): (Order, Vec<OwnedFd>)) -> Result<Given, Failure> {
+    let Order::Build { plan, terminal, on_terminal, processors } = order else { return Err(out_of_turn()) };
     let mut descriptors = descriptors.into_iter();
     let warden = ManuallyDrop::new(Channel::from(descriptors.next().ok_or_else(out_of_turn)?));
     let streams = on_terminal.map(|on_terminal| if on_terminal { None } else { descriptors.next() });
@@ -144,18 +157,19 @@ fn build_root(
     supervisor: &Channel,
     launcher: &Channel,
     plan: &Plan,
+    mounts: &[Mount],
 ) -> Result<(), Failure> {
     let sources = match plan.identity.stand_in {
         Some(_) => launcher
-            .send(&plan.mounts, &[])
-            .and_then(|()| Sources::receive(&plan.mounts, launcher))
+            .send(&mounts, &[])
+            .and_then(|()| Sources::receive(mounts, launcher))
             .during(Step::Communicate)?,
-        None => Sources::open(&plan.mounts)?,
+        None => Sources::open(mounts)?,
     };
     let scratch = plan.bounds.scratch.map(|bytes| root.share_scratch(bytes)).transpose()?;
     let (mut last, mut late_files) = (Vec::new(), Vec::new());
-    let late_count = plan.mounts.iter().filter(|mount| mount.kind == Kind::Late).count();
-    for (mount, source) in plan.mounts.iter().zip(sources.into_trees()) {
+    let late_count = mounts.iter().filter(|mount| mount.kind == Kind::Late).count();
+    for (mount, source) in mounts.iter().zip(sources.into_trees()) {
         match mount.kind {
             // A sysfs shows the interfaces of the network namespace in which it was mounted.
             Kind::Sys => last.push(mount),

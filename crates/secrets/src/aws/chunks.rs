@@ -4,10 +4,10 @@ use std::time::SystemTime;
 
 use aws_sigv4::sign::v4::{calculate_signature, generate_signing_key};
 use bytes::{Bytes, BytesMut};
-use ring::digest::{SHA256, digest};
 use time::OffsetDateTime;
 
 use super::{Claim, Key, MAX_SIGNED_BYTES};
+use crate::placeholder::hex_digest;
 
 const CHUNK_MARK: &str = ";chunk-signature=";
 const TRAILER_MARK: &str = "x-amz-trailer-signature:";
@@ -58,7 +58,7 @@ impl Chunks {
             // What follows the last one is a trailer, or just the end of a line.
             let length = line + 2 + if size == 0 { 0 } else { size + 2 };
             let Some(chunk) = rest.get(..length) else { break };
-            let hashes = format!("{}\n{}", hash(b""), hash(&chunk[line + 2..][..size]));
+            let hashes = format!("{}\n{}", hex_digest(""), hex_digest(&chunk[line + 2..][..size]));
             self.sign("PAYLOAD", &hashes, done + line - SIGNATURE_LENGTH)?;
             (done, self.is_past_the_chunks) = (done + length, size == 0);
         }
@@ -75,7 +75,7 @@ impl Chunks {
                 .filter(|line| !line.trim().is_empty())
                 .flat_map(|line| [line.trim(), "\n"])
                 .collect();
-            self.sign("TRAILER", &hash(canonical.as_bytes()), fields.len() + TRAILER_MARK.len())?;
+            self.sign("TRAILER", &hex_digest(&canonical), fields.len() + TRAILER_MARK.len())?;
         }
         Some(self.waiting.split().freeze())
     }
@@ -95,10 +95,6 @@ impl Chunks {
         self.waiting.get_mut(at..at + SIGNATURE_LENGTH)?.copy_from_slice(last_signature.as_bytes());
         Some(())
     }
-}
-
-fn hash(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

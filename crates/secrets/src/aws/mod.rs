@@ -64,8 +64,8 @@ fn setting<'a>(text: &'a str, profile: &str, name: &str) -> Option<&'a str> {
         if let Some((section, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             is_wanted = section.trim().trim_start_matches("profile ") == profile;
         }
-        let (key, value) = line.trim_start_matches("export ").split_once('=')?;
-        (is_wanted && key.trim().eq_ignore_ascii_case(name)).then(|| value.trim().trim_matches(['"', '\'']))
+        let (key, value) = crate::settings::assignments(line).next()?;
+        (is_wanted && key.eq_ignore_ascii_case(name)).then_some(value)
     })
 }
 

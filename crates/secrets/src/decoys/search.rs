@@ -66,7 +66,7 @@ impl Traces {
 }
 
 fn spellings(fragment: &[u8]) -> impl Iterator<Item = Vec<u8>> {
-    let hex = fragment.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into_bytes();
+    let hex = hex::encode(fragment).into_bytes();
     // One for each way that the groups of three can fall.
     let shifted =
         (0..3).map(|shift| BASE64.encode(fragment[shift..].as_chunks::<3>().0.as_flattened()).into_bytes());

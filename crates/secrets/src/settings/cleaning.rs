@@ -28,6 +28,14 @@ fn clean_value(
             *text = rest.unwrap_or(BLANK.into());
             return is_whole;
         }
+        // Under any vaguer name, a number is a count or a time.
+        Json::Number(digits)
+            if name.to_lowercase().ends_with("password") || is_known(&digits.to_string()) =>
+        {
+            removed.push(at.to_owned());
+            *json = BLANK.into();
+            return true;
+        }
         Json::Object(fields) => {
             fields.retain(|name, value| {
                 !clean_value(value, name, &format!("{at}/{}", in_pointer(name)), is_known, removed)
@@ -93,6 +101,7 @@ mod tests {
             json!({"env": {"API_KEYS": "made-up"}}),
             json!({"env": {"CLIENTSECRET": "made-up"}}),
             json!({"apiKey": ["made-up"]}),
+            json!({"dbPassword": 12345678}),
             json!({"env": {"AWS_SECRET_ACCESS_KEY": "/made-up/aB3dE5fG7hJ9kL/1mN3"}}),
         ] {
             let mut cleaned = secret.clone();

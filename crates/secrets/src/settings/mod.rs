@@ -1,5 +1,6 @@
 //! Other programs' settings files, which may hold secrets among the rest.
 
+mod assignments;
 mod cleaning;
 mod document;
 mod looks;
@@ -9,11 +10,13 @@ use std::path::Path;
 
 use serde_json::Value as Json;
 
+pub use self::assignments::{Assignment, assignments};
 pub use self::cleaning::clean;
 pub use self::document::Document;
 pub use self::looks::{has_secret_words, is_a_reference, is_secret, is_secret_name, redact};
 
 pub use self::spans::{Span, line_at};
+use crate::Fault;
 
 /// An agent's file of state can hold years of history.
 pub const MAX_SETTINGS_BYTES: usize = 64 << 20;
@@ -38,7 +41,14 @@ impl Format {
     pub fn parse(self, text: &str) -> Result<Json, String> {
         let parsed = match self {
             Self::Json => jsonc_parser::parse_to_serde_value::<Option<Json>>(text, &Self::json_options())
-                .map_err(|error| format!("it is not JSON: see line {}", error.line_display()))?,
+                .map_err(|error| {
+                    format!(
+                        "it is not JSON: see line {}, column {}: {}",
+                        error.line_display(),
+                        error.column_display(),
+                        error.kind()
+                    )
+                })?,
             Self::Toml => toml::from_str(text).map_err(|error| {
                 format!("it is not TOML: see line {}", line_at(text, error.span().unwrap_or_default().start))
             })?,
@@ -52,11 +62,9 @@ impl Format {
         match self {
             Self::Json => Ok(format!("{settings:#}\n")),
             Self::Toml => {
-                {
-                    // By way of a table, which knows a date again.
-                    let table = serde_json::from_value::<toml::Table>(settings.clone());
-                    table.map(|it| it.to_string()).map_err(|_| "it has a value that TOML cannot hold".into())
-                }
+                // By way of a table, which knows a date again.
+                let table = serde_json::from_value::<toml::Table>(settings.clone());
+                table.map(|it| it.to_string()).map_err(|_| "it has a value that TOML cannot hold".into())
             }
         }
     }
@@ -74,13 +82,15 @@ impl Format {
 
 /// UTF-8, with or without a byte-order mark, or what `>` writes in Windows PowerShell.
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => {
-            char::decode_utf16(rest.as_chunks().0.iter().copied().map(u16::from_le_bytes))
-                .collect::<Result<_, _>>()
-                .ok()
-        }
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    caisson_policy::text_of(bytes).ok().map(Into::into)
+}
+
+/// `changed`, with the byte-order mark and the line ends that `original` has.
+pub fn in_style_of(original: &str, changed: &str) -> String {
+    let mark = &original[..original.len() - original.trim_start_matches('\u{feff}').len()];
+    match original.contains("\r\n") && !original.replace("\r\n", "").contains('\n') {
+        true => format!("{mark}{}", changed.replace("\r\n", "\n").replace('\n', "\r\n")),
+        false => format!("{mark}{changed}"),
     }
 }
 
@@ -94,20 +104,6 @@ pub fn in_pointer(name: &str) -> String {
     name.replace('~', "~0").replace('/', "~1")
 }
 
-/// The `KEY=VALUE` lines of a `.env`, `.npmrc` or INI file.
-pub fn assignments<'a>(text: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-    let assignment = |line: &'a str| {
-        let (key, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
-        let value = value.trim();
-        let quoted = ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.split_once(quote));
-        Some((key.trim(), quoted.or(value.split_once(" #")).map_or(value, |it| it.0).trim()))
-    };
-    text.split(['\n', '\r'])
-        .map(str::trim)
-        .filter(|line| !line.starts_with(['#', ';']))
-        .filter_map(assignment)
-}
-
 /// The user and the password in a URL, as they are written.
 pub fn user_in(url: &str) -> Option<(&str, &str)> {
     let (user, _) = url.split_once("://")?.1.split(['/', '?', '#', ' ']).next()?.rsplit_once('@')?;
@@ -115,7 +111,7 @@ pub fn user_in(url: &str) -> Option<(&str, &str)> {
 }
 
 /// The text of a field. Of a URL that has a password, it is the password.
-pub(crate) fn field(path: &Path, text: &str, field: &str) -> Result<Option<String>, String> {
+pub(crate) fn field(path: &Path, text: &str, field: &str) -> Result<Option<String>, Fault> {
     fn find<'a>(json: &'a Json, names: &[String]) -> Option<&'a str> {
         match names {
             [] => json.as_str(),
@@ -126,9 +122,19 @@ pub(crate) fn field(path: &Path, text: &str, field: &str) -> Result<Option<Strin
     let found = match Format::of(path) {
         Some(format) => {
             let names = if field.starts_with('/') { names_in(field) } else { vec![field.to_owned()] };
-            find(&format.parse(text)?, &names).map(str::to_owned)
+            let parsed = format.parse(text).map_err(|problem| Fault::shape(problem, "correct the file"))?;
+            find(&parsed, &names).map(str::to_owned)
         }
-        None => assignments(text).filter(|it| it.0 == field).last().map(|it| it.1.to_owned()),
+        None => match Assignment::all_in(text).filter(|it| it.key == field).last() {
+            Some(Assignment { doubt: Some(doubt), offset, .. }) => {
+                return Err(Fault::Unclear(format!(
+                    "{}:{}: {field} {doubt}",
+                    path.display(),
+                    line_at(text, offset)
+                )));
+            }
+            found => found.map(|it| it.value.to_owned()),
+        },
     };
     Ok(found.map(|value| match user_in(&value) {
         Some((_, password)) if !password.is_empty() => {
@@ -152,7 +158,7 @@ mod tests {
             ("pip.conf", "[global]\nindex-url = https://me:made%2Dup@r.test/simple", "index-url"),
         ] {
             assert_eq!(field(name.as_ref(), text, key).unwrap().as_deref(), Some("made-up"), "{name}");
-            assert_eq!(field(name.as_ref(), text, "other"), Ok(None));
+            assert_eq!(field(name.as_ref(), text, "other").unwrap(), None);
         }
     }
 

@@ -1,12 +1,13 @@
 //! Where a setting stands in its file.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use jsonc_parser::ast::Value;
 use jsonc_parser::common::Ranged;
 use toml::de::{DeTable, DeValue};
 
-use super::{Format, names_in};
+use super::{Format, in_pointer, names_in};
 
 /// Byte offsets into a file's text. An item of a list is its own key.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +31,12 @@ impl Format {
         }
     }
 
+    /// The pointer of each key that stands twice in its table. TOML allows none.
+    pub fn repeated_keys(self, text: &str) -> Vec<String> {
+        let tree = jsonc_parser::parse_to_ast(text, &Default::default(), &Self::json_options());
+        tree.ok().and_then(|it| it.value).map(|top| repeated_in(&top, "")).unwrap_or_default()
+    }
+
     /// The line of a setting, or of the nearest table around it that is there.
     pub fn line(self, text: &str, pointer: &str) -> Option<usize> {
         let mut around = std::iter::successors(Some(pointer), |it| Some(it.rsplit_once('/')?.0));
@@ -39,6 +46,16 @@ impl Format {
 
 pub fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
+
+fn repeated_in(value: &Value<'_>, at: &str) -> Vec<String> {
+    let (mut seen, mut repeated) = (HashSet::new(), Vec::new());
+    for property in value.as_object().into_iter().flat_map(|it| &it.properties) {
+        let pointer = format!("{at}/{}", in_pointer(property.name.as_str()));
+        repeated.extend(repeated_in(&property.value, &pointer));
+        repeated.extend(seen.replace(pointer));
+    }
+    repeated
 }
 
 fn in_json(outer: &Value<'_>, names: &[String]) -> Option<Span> {

@@ -182,6 +182,6 @@ fn stopped_peer(supervisor: &UnixStream) -> Option<Pid> {
 }
 
 fn is_stopped(process: Pid) -> bool {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.as_raw_pid()));
-    status.is_ok_and(|status| status.contains("\nState:\tT"))
+    let status = std::fs::read(format!("/proc/{}/status", process.as_raw_pid()));
+    status.is_ok_and(|status| String::from_utf8_lossy(&status).contains("\nState:\tT"))
 }

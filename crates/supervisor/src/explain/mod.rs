@@ -133,7 +133,8 @@ impl Workspace {
         let (target, findings) = match Target::parse(target, &self.directory)? {
             Target::Host(text) => hosts::explain(&loaded.policy.network(), &loaded.policy, None, &text)?,
             Target::Path { path, links } => {
-                let view = View::plan(self, &loaded, None, &RunId::generate().map_err(Error::Supervise)?)?;
+                let view =
+                    View::plan(self, &loaded, None, &RunId::generate().map_err(Error::Supervise)?, drop)?;
                 paths::explain(self, &loaded.policy, &view, &path, &links)?
             }
         };

@@ -51,42 +51,48 @@ pub(super) fn explain(
 
 impl Case<'_> {
     fn judge(&self, action: &str) -> Finding {
-        let around = || self.mounts.iter().filter(|mount| self.path.starts_with(&mount.path));
-        let is_guard = |mount: &&Mount| {
-            matches!(mount.kind, Kind::Pin | Kind::Fence | Kind::Seal | Kind::Hide | Kind::Alias { .. })
-        };
         let finding = |verdict, reason: &str| Finding::new(action, verdict, reason);
         if let Some(rule) = self.matching(&self.policy.rules.hide) {
             return finding(Verdict::Denied, "`hide` has it").by(&rule.value, &rule.origin).fix(REMOVE_IT);
         }
-        let cover = around().rfind(|mount| matches!(mount.kind, Kind::Hide | Kind::Alias { .. }));
-        match cover {
+        match self.cover() {
             Some(cover) if self.guide.may_hold_secrets(self.path) && !self.is_a_secrets_source(cover) => {
-                return finding(Verdict::Denied, "it may hold secrets, and is hidden")
+                finding(Verdict::Denied, "it may hold secrets, and is hidden")
                     .by("hide", BUILT_IN)
-                    .fix(self.flag("--reveal"));
+                    .fix(self.flag("--reveal"))
             }
             Some(Mount { kind: Kind::Hide, reason, .. }) => {
-                return finding(Verdict::Denied, &format!("it is hidden: {reason}")).by("hide", BUILT_IN);
+                finding(Verdict::Denied, &format!("it is hidden: {reason}")).by("hide", BUILT_IN)
             }
-            Some(Mount { reason, .. }) if reason == SETTINGS => {
-                return match action {
-                    READ => {
-                        finding(Verdict::Allowed, "the run has your agent's settings, less their secrets")
-                    }
-                    _ => self.settings_are_protected(),
-                };
-            }
-            _ => {}
+            Some(Mount { reason, .. }) if reason == SETTINGS => match action {
+                READ => finding(Verdict::Allowed, "the run has your agent's settings, less their secrets"),
+                _ => self.settings_are_protected(),
+            },
+            _ => self.judge_unhidden(action),
         }
-        let Some(base) = around().rfind(|mount| !is_guard(mount)) else {
+    }
+
+    fn around(&self) -> impl DoubleEndedIterator<Item = &Mount> {
+        self.mounts.iter().filter(|mount| self.path.starts_with(&mount.path))
+    }
+
+    fn cover(&self) -> Option<&Mount> {
+        self.around().rfind(|mount| matches!(mount.kind, Kind::Hide | Kind::Alias { .. }))
+    }
+
+    fn judge_unhidden(&self, action: &str) -> Finding {
+        let is_guard = |mount: &&Mount| {
+            matches!(mount.kind, Kind::Pin | Kind::Fence | Kind::Seal | Kind::Hide | Kind::Alias { .. })
+        };
+        let Some(base) = self.around().rfind(|mount| !is_guard(mount)) else {
             return self.absent(action, "it is not in the run");
         };
         let is_writable = match &base.kind {
             Kind::Bind { source, access, .. } if *source == base.path => *access != Access::Read,
             Kind::Overlay { .. } => true,
             Kind::Proc | Kind::Sys | Kind::Terminals => {
-                return finding(
+                return Finding::new(
+                    action,
                     if action == READ { Verdict::Allowed } else { Verdict::Denied },
                     "the run has its own",
                 )
@@ -108,6 +114,11 @@ impl Case<'_> {
                 );
             }
         };
+        self.judge_granted(action, base, is_writable)
+    }
+
+    fn judge_granted(&self, action: &str, base: &Mount, is_writable: bool) -> Finding {
+        let finding = |verdict, reason: &str| Finding::new(action, verdict, reason);
         let granted = |finding: Finding| {
             finding.by(
                 base.to_string()
@@ -119,7 +130,7 @@ impl Case<'_> {
                 self.layer_of(base),
             )
         };
-        let seal = around().rfind(|mount| mount.kind == Kind::Seal);
+        let (seal, cover) = (self.around().rfind(|mount| mount.kind == Kind::Seal), self.cover());
         match (action, self.guide.protection(self.path), seal.or(cover)) {
             (READ, _, _) => granted(finding(
                 Verdict::Allowed,

@@ -8,7 +8,7 @@ use caisson_secrets::login::Store;
 use caisson_secrets::{Described, Fault, Secret, Source, StandIn, aws};
 
 use super::Rule;
-use crate::exposure::read_file;
+use crate::files::read_file;
 use crate::host_command::{Outside, Refusal};
 use crate::resolve::{Resolved, existing, resolve};
 use crate::view::View;
@@ -84,6 +84,16 @@ impl<'a> Sources<'a> {
         if let Some(directory) = path.filter(|path| self.profile.is_some() && path.is_dir()) {
             return Err(PathProblem::Missing.at(directory, None));
         }
+        let is_a_dotenv = |path: &&Path| path.file_prefix() == Some(".env".as_ref()) && path.exists();
+        if let (Some(path), SecretSource::File(_), SecretKind::Token { .. }) =
+            (path.filter(is_a_dotenv), written, &self.rule.value.kind)
+        {
+            let path = path.display();
+            return Err(Error::refused(
+                format!("the secret {name} would be the whole of {path}"),
+                format!("name its line: from.field = \"{path}#{name}\""),
+            ));
+        }
         let mut source = source(outside, name, written, path, origin)?;
         if let (Source::Command(command), Some(_)) = (&mut source, self.profile) {
             command.stderr(std::process::Stdio::null());
@@ -121,7 +131,9 @@ impl<'a> Sources<'a> {
     fn is_absence(&self, error: &Error) -> bool {
         match error {
             Error::Secret { source, .. } => {
-                source.is_absent() || (self.profile.is_some() && matches!(source.fault, Fault::Failed(_)))
+                source.is_absent()
+                    || (self.profile.is_some()
+                        && matches!(source.fault, Fault::Failed(_) | Fault::Unclear(_)))
             }
             Error::Path { problem: PathProblem::Missing, .. } => true,
             Error::SecretProgram { exposed, .. } => exposed.is_none() || self.profile.is_some(),

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use caisson_gateway::{Authority, Gateway, Role, Services, Settings};
-use caisson_journal::{Ending, Event, Walls};
+use caisson_journal::{Ending, Event};
 use caisson_policy::{Backend, ChangesMode, Limit};
 use caisson_project::{Changes, Keeper, ProjectCopy};
-use caisson_sandbox::{Endpoints, Kind, Mount, Plan, Program, Sandbox};
+use caisson_sandbox::{Endpoints, Kind, Mount, Plan, Sandbox};
 use caisson_sys::signal::{Catcher, Signal};
 
 use super::{FOR_THE_COMMAND, FOR_THE_JOB, Session};
@@ -22,6 +22,7 @@ use crate::places::Places;
 use crate::prepared::explain_start;
 use crate::protection::{Boundary, reporter};
 use crate::questions::Questions;
+use crate::records::{policy_event, walls, words};
 use crate::relays::Budget;
 use crate::room::Room;
 use crate::sensors::Sensors;
@@ -32,9 +33,7 @@ use crate::streams::{self, Pipes};
 use crate::terminal::Terminal;
 use crate::view::{Unmounted, View};
 use crate::vm::Vm;
-use crate::{Command, Error, Prepared, backends, host, locked, network};
-
-const MAX_RECORDED_WORD: usize = 4096;
+use crate::{Command, Error, Prepared, backends, locked, network};
 
 impl Session {
     /// Each step is required: the command starts only after all of them.
@@ -46,9 +45,9 @@ impl Session {
         // Dropped after the sandbox: only an empty cgroup can be removed.
         let cgroups;
         let mut sandbox = backends::launch(&helper, expects_landlock)?;
-        let mut prepared = Prepared::new(&command, obstacle.as_ref())?;
+        let mut prepared = Prepared::new(&command, obstacle.as_ref(), |likely| sandbox.begin_with(likely))?;
         let is_landlock = prepared.facts.choice.backend == Backend::Landlock;
-        if is_landlock != expects_landlock {
+        if is_landlock != expects_landlock || !sandbox.can_build(&prepared.plan) {
             sandbox = backends::launch(&helper, is_landlock)?;
         }
         let mut room = is_landlock.then(|| move_in(&mut prepared)).transpose()?;
@@ -94,7 +93,7 @@ impl Session {
             workspace.project.to_string_lossy().into_owned(),
             words(&program),
         );
-        events.record(&[vec![started, crate::facts::policy_event(policy)], notices].concat())?;
+        events.record(&[vec![started, policy_event(policy)], notices].concat())?;
 
         let launch = || {
             let control = Server::listen(&workspace.state.live(), id)?;
@@ -287,45 +286,4 @@ fn add_endpoints(sockets: &mut Vec<(Role, OwnedFd)>, endpoints: Endpoints) -> bo
             has_nftables
         }
     }
-}
-
-/// The command as the journal has it: without the passwords and queries of its URLs.
-fn words(program: &Program) -> Vec<String> {
-    let without_query = |piece: &str| match piece.split_once('?') {
-        Some((before, query)) if query.contains('=') || before.contains("://") => {
-            format!("{before}?...{}", &query[query.trim_end_matches([' ', '\n', '"', '\'']).len()..])
-        }
-        _ => piece.to_owned(),
-    };
-    let without_password = |piece: String| {
-        let user = piece.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
-        user.map_or_else(|| piece.clone(), |(user, _)| piece.replacen(&format!("://{user}@"), "://...@", 1))
-    };
-    let word = |word: &std::ffi::OsString| {
-        let word = word.to_string_lossy();
-        word[..word.floor_char_boundary(MAX_RECORDED_WORD)]
-            .split_inclusive([' ', '\n'])
-            .map(without_query)
-            .map(without_password)
-            .collect()
-    };
-    [&program.name].into_iter().chain(&program.arguments).map(word).collect()
-}
-
-fn walls(facts: &Facts, has_nftables: bool, decoys: Vec<String>) -> Walls {
-    let mut walls = Walls::default();
-    (walls.backend, walls.changes, walls.decoys) =
-        (facts.choice.backend.to_string(), facts.policy.changes().to_string(), decoys);
-    // Init starts no command without its filter.
-    (walls.landlock, walls.seccomp, walls.nftables) =
-        (facts.view.landlock.map(|it| it.abi()), true, has_nftables);
-    (walls.lost, walls.accepted_weaker) =
-        (facts.choice.lost(), facts.choice.is_weaker() || facts.limiting.is_weaker());
-    walls.limits = facts.limiting.describe().map(|(name, _, means)| (name, means)).collect();
-    walls.uid = if facts.places.is_some() {
-        host::current_user().uid
-    } else {
-        facts.workspace.host.identity.inside.uid
-    };
-    walls
 }

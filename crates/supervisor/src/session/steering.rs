@@ -160,7 +160,7 @@ impl Session {
             .unusable_proxy
             .filter(|_| !network.allows_nothing())
             .map_or(Ok(()), |variable| Err(Error::Proxy(variable)))?;
-        self.change_rules(crate::facts::policy_event(&policy), None, |old| *old = network)
+        self.change_rules(crate::records::policy_event(&policy), None, |old| *old = network)
     }
 
     fn revoke(&mut self, rule: &str) -> Result<(), Error> {

@@ -9,7 +9,7 @@ use caisson_sandbox::Kind;
 use caisson_secrets::decoys::{self, Decoy};
 
 use super::{View, generated};
-use crate::exposure::read_file;
+use crate::files::read_file;
 use crate::resolve::{Resolved, existing};
 use crate::secrets::Gathered;
 use crate::{Error, Workspace};

@@ -14,7 +14,7 @@ use caisson_secrets::settings::{self, Format};
 
 use super::project::UsersGit;
 use super::tree::Tree;
-use crate::exposure::read_file;
+use crate::files::read_file;
 use crate::known_paths::Excerpt;
 use crate::resolve::existing;
 use crate::{Inside, Workspace};

@@ -9,6 +9,7 @@ mod generated;
 mod grants;
 mod guards;
 mod guest;
+mod layout;
 mod project;
 mod roots;
 mod stores;
@@ -28,6 +29,7 @@ pub(crate) use self::agent_directories::SETTINGS;
 pub(crate) use self::grants::is_reserved;
 use self::guards::Guards;
 pub(crate) use self::guards::SOURCE;
+use self::layout::Layout;
 pub(crate) use self::project::patterns;
 pub(crate) use self::roots::Roots;
 use self::tree::{Tree, Wishes};
@@ -67,12 +69,13 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// `binary` is Caisson's own, which the run must not change.
+    /// `binary` is Caisson's own, which the run must not change. `foresee` hears early of mounts that are likely.
     pub(crate) fn plan(
         workspace: &Workspace,
         loaded: &Loaded,
         binary: Option<&Path>,
         run: &RunId,
+        foresee: impl FnOnce(Vec<Mount>),
     ) -> Result<Self, Error> {
         let (policy, standalone) = (&loaded.policy, loaded.standalone.as_ref());
         let landlock = Landlock::available()
@@ -84,25 +87,11 @@ impl View {
             notices.push(Event::notice(message, "`caisson doctor` says what that costs"));
         }
 
-        let mut wishes = Wishes::new(workspace.host.identity.stand_in.is_some());
-        base::add(workspace, &mut wishes);
-        let mut granted = Vec::new();
+        let Layout { mut tree, granted, unreadable, outside_git, kept_home, agent_directories } =
+            Layout::plan(workspace, loaded, &mut notices)?;
         if standalone.is_none() {
-            workspace.require_project()?;
-            toolchains::add(workspace, policy, &mut wishes, &mut notices);
-            granted.push(grants::add_project(workspace, &mut wishes)?);
+            foresee(tree.in_order(std::iter::empty()));
         }
-        granted.extend(grants::add(workspace, policy, &mut wishes)?);
-        let unreadable =
-            standalone.map(|it| exceptions::empty_directories(workspace, it, &mut wishes)).transpose()?;
-        let outside_git = project::add_outside_git(workspace, &mut wishes, &mut notices);
-        granted.extend(outside_git.iter().map(|git| (git.common.clone(), Access::Write)));
-        let home = &workspace.host.home.path;
-        let real_home_granted =
-            standalone.is_some() || granted.iter().any(|(path, _)| home.starts_with(path));
-        let kept_home = if real_home_granted { None } else { base::add_home(workspace, policy, &mut wishes) };
-        let agent_directories = agent_directories::add(workspace, policy, &mut wishes, &mut notices)?;
-        let mut tree = wishes.settle();
         let (mode, changes) = (policy.changes(), workspace.changes_directory(run));
         project::check_patterns(workspace, policy, &mut notices)?;
         let mut scope = project::scope(workspace, policy, outside_git);
@@ -121,19 +110,7 @@ impl View {
         let (identity, users_git) = generated::read_git_config(workspace, &mut notices);
         let (mut survey, over) = project::survey(workspace, scope, mode, users_git, &changes, &mut tree)?;
         survey.scope().areas().for_each(|area| guards.pin_above(&tree, area, "above the project"));
-        for Guard { path, cover, reason } in survey.guards() {
-            let kind = match cover {
-                Cover::Pin => Kind::Pin,
-                Cover::Fence => Kind::Fence,
-                Cover::Seal => Kind::Seal,
-                Cover::Scratch(number) => {
-                    project::own_directory(workspace, Changes::scratch(&changes, number))
-                }
-                Cover::With(of) => Kind::Alias { of },
-                Cover::Hide => Kind::Hide,
-            };
-            guards.add(&tree, &path, kind, &reason);
-        }
+        guard_project(&mut guards, workspace, &tree, &survey, &changes);
         notices.append(&mut survey.notices);
         generated::add_system_files(workspace, &mut tree);
         generated::describe_run(&mut tree, Inside::of(policy, standalone));
@@ -259,6 +236,20 @@ impl View {
         state.mark(Mark::Project, &workspace.project)?;
         self.writable.iter().try_for_each(|tree| state.mark(Mark::Writable, tree))?;
         Reservations::make(state, &self.reserved)
+    }
+}
+
+fn guard_project(guards: &mut Guards, workspace: &Workspace, tree: &Tree, survey: &Survey, changes: &Path) {
+    for Guard { path, cover, reason } in survey.guards() {
+        let kind = match cover {
+            Cover::Pin => Kind::Pin,
+            Cover::Fence => Kind::Fence,
+            Cover::Seal => Kind::Seal,
+            Cover::Scratch(number) => project::own_directory(workspace, Changes::scratch(changes, number)),
+            Cover::With(of) => Kind::Alias { of },
+            Cover::Hide => Kind::Hide,
+        };
+        guards.add(tree, &path, kind, &reason);
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use caisson_policy::{Key, Policy};
 
 use super::grants::check_ceiling;
-use crate::exposure::read_file;
+use crate::files::read_file;
 use crate::resolve::Resolved;
 use crate::{Error, PathProblem, Workspace};
 

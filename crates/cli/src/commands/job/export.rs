@@ -58,7 +58,16 @@ pub(super) fn execute(arguments: Arguments) -> Result<ExitCode, Error> {
             let (binary, user) =
                 (std::env::current_exe().map_err(Error::Supervise)?, rustix::process::geteuid());
             let user = (system || user.is_root()).then_some(user.as_raw());
-            which.write(|jobs| export::systemd(jobs, &binary, user))
+            let is_written = which.out.is_some();
+            let code = which.write(|jobs| export::systemd(jobs, &binary, user))?;
+            if is_written {
+                let (manager, linger) =
+                    if user.is_some() { ("", "") } else { (" --user", ", and `loginctl enable-linger`") };
+                render::say(&format!(
+                    "next: `systemctl{manager} daemon-reload`, then `systemctl{manager} enable --now` for each timer{linger}"
+                ));
+            }
+            Ok(code)
         }
         Arguments::Kubernetes { which, image, namespace, runtime_class, claim } => {
             let mut cluster = Cluster::default();
@@ -76,7 +85,11 @@ impl Which {
         if names.is_empty() {
             return Err(Error::refused(
                 "there is no job to export",
-                "add a [jobs.NAME] table with a `command` to your policy",
+                if jobs.has_untrusted() {
+                    "`caisson trust`"
+                } else {
+                    "add a [jobs.NAME] table with a `command` to your policy"
+                },
             ));
         }
         let Export { files, notes, .. } =

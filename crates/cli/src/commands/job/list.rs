@@ -35,7 +35,9 @@ pub(super) fn execute(arguments: Arguments) -> Result<ExitCode, Error> {
         return Ok(render::print(&render::json(&json!({"version": 1, "jobs": jobs})), code));
     }
     if all.is_empty() {
-        render::say("there is no job here; add a [jobs.NAME] table with a `command` to your policy");
+        if !jobs.has_untrusted() {
+            render::say("there is no job here; add a [jobs.NAME] table with a `command` to your policy");
+        }
         return Ok(code);
     }
     let rows = all.iter().map(|(name, found)| row(name, found));

@@ -20,7 +20,7 @@ pub(crate) enum Arguments {
     /// List the jobs, with their last results and the grants that they have not used
     List(list::Arguments),
     /// Print the files with which a scheduler runs the jobs
-    #[command(subcommand)]
+    #[command(subcommand, subcommand_value_name = "systemd|kubernetes")]
     Export(export::Arguments),
 }
 

@@ -41,11 +41,12 @@ pub(super) fn execute(arguments: Arguments) -> Result<ExitCode, Error> {
     let stream = arguments.log_stream.map(|key| LogStream::attach(&mut command, &key)).transpose()?;
     let turn = Arc::new(job.take_turn()?);
     let hearing = Arc::clone(&turn);
-    let say_the_rest = listen(&mut command, arguments.quiet || stream.is_some(), move |event, run| {
-        if let Event::Started { .. } = event {
-            hearing.begin(run);
-        }
-    });
+    let say_the_rest =
+        listen(&mut command, arguments.quiet || stream.is_some(), Some(arguments.name), move |event, run| {
+            if let Event::Started { .. } = event {
+                hearing.begin(run);
+            }
+        });
     let outcome = command.status();
     // It has the other ends of the stream's pipes.
     drop(command);

@@ -13,72 +13,68 @@ use std::path::{Path, PathBuf};
 use landlock::{ABI, Access as _, AccessFs, AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat, openat2};
 use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
 
 use crate::failure::During;
 use crate::inside::landlock::{Rules, cause, rights};
 use crate::inside::terminal::Terminal;
-use crate::{Access, Failure, Kind, Landlock, Mount, Step};
+use crate::{Access, Failure, Kind, Landlock, Mount, RESOLVER_FILES, Step};
 
 const ETC: &str = "/etc";
 const ENTRY: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+/// The most that each path can be given: reading, or nothing.
+type Exceptions = BTreeMap<PathBuf, Option<Access>>;
 
 #[derive(Debug)]
 pub(super) struct Grants {
     abi: ABI,
     pub rules: Rules,
-    /// The most that each can be given: reading, or nothing.
-    exceptions: BTreeMap<PathBuf, Option<Access>>,
+    exceptions: Exceptions,
     writable: Vec<PathBuf>,
     /// Each by the path that the run uses.
     pub sockets: Vec<(PathBuf, OwnedFd)>,
-    opened: OpenedEntries,
-}
-
-/// The entries of `/etc`, which always has exceptions, opened while there is no plan yet.
-#[derive(Debug, Default)]
-pub(super) struct OpenedEntries(Option<Vec<(PathBuf, OwnedFd, FileType)>>);
-
-impl OpenedEntries {
-    /// If they cannot all be had now, they are opened one by one later.
-    pub(super) fn of_etc() -> Self {
-        let open = || -> io::Result<_> {
-            let directory = find(ETC.as_ref())?;
-            entries(ETC.as_ref(), &directory)?.collect::<io::Result<Vec<_>>>()
-        };
-        // The plan brings descriptors too.
-        let has_room = |all: &Vec<_>| {
-            getrlimit(Resource::Nofile).current.is_none_or(|most| (all.len() as u64) < most / 2)
-        };
-        Self(open().ok().filter(has_room))
-    }
 }
 
 impl Grants {
-    pub(super) fn of(
-        landlock: Landlock,
-        mounts: &[Mount],
-        terminal: Option<&Terminal>,
-        opened: OpenedEntries,
-    ) -> Result<Self, Failure> {
+    /// Those of `/etc` as nearly every plan has it. They take a rule for each entry, so they are made while there is
+    /// no plan yet. A failure now comes again, and is explained, when there is one.
+    pub(super) fn of_usual_etc(landlock: Landlock, root_only: &[Mount]) -> Option<Self> {
+        let resolver = RESOLVER_FILES.iter().filter_map(|path| std::fs::canonicalize(path).ok());
+        let hidden: Vec<_> = resolver.map(hide).chain(root_only.iter().cloned()).collect();
+        let mut grants = Self::empty(landlock, exceptions_in(&hidden)).ok()?;
+        grants.add_tree(ETC.as_ref(), Access::Read).ok().map(|()| grants)
+    }
+
+    fn empty(landlock: Landlock, exceptions: Exceptions) -> Result<Self, Failure> {
         let abi = ABI::from(landlock.abi().cast_signed());
         // Init binds and connects for the run, which itself may do neither.
         let rules = Rules::new(abi, AccessFs::from_all(abi), AccessNet::from_all(abi))
             .map_err(cause)
             .during(Step::Landlock)?;
-        let exceptions =
-            [(Kind::Seal, Some(Access::Read)), (Kind::Hide, None)].into_iter().flat_map(|(kind, most)| {
-                mounts.iter().filter(move |it| it.kind == kind).map(move |it| (it.path.clone(), most))
-            });
-        let mut grants = Self {
-            abi,
-            rules,
-            exceptions: exceptions.collect(),
-            writable: Vec::new(),
-            sockets: Vec::new(),
-            opened,
+        Ok(Self { abi, rules, exceptions, writable: Vec::new(), sockets: Vec::new() })
+    }
+
+    /// `usual_etc` is built on only if the plan would lead to the very same rules.
+    pub(super) fn of(
+        landlock: Landlock,
+        mounts: &[Mount],
+        terminal: Option<&Terminal>,
+        usual_etc: Option<Self>,
+    ) -> Result<Self, Failure> {
+        let reads_etc = |it: &Mount| {
+            it.path == Path::new(ETC) && matches!(it.kind, Kind::Bind { access: Access::Read, .. })
         };
-        for Mount { path, kind, .. } in mounts {
+        let exceptions = exceptions_in(mounts);
+        let usual_etc = usual_etc.filter(|usual| {
+            mounts.iter().any(reads_etc) && in_etc(&usual.exceptions).eq(in_etc(&exceptions))
+        });
+        let has_etc = usual_etc.is_some();
+        let mut grants = match usual_etc {
+            Some(usual) => Self { exceptions, ..usual },
+            None => Self::empty(landlock, exceptions)?,
+        };
+        let abi = grants.abi;
+        for Mount { path, kind, .. } in mounts.iter().filter(|it| !(has_etc && reads_etc(it))) {
             let granted = match kind {
                 Kind::Bind { access: Access::Socket, .. } => grants.add_socket(path, path),
                 Kind::Bind { access, .. } => grants.add_tree(path, *access),
@@ -92,7 +88,6 @@ impl Grants {
                 terminal.stream().and_then(|it| grants.rules.allow(it.as_fd(), rights(abi, Access::Device)));
             allowed.during(Step::Terminal)?;
         }
-        grants.opened.0 = None;
         Ok(grants)
     }
 
@@ -127,17 +122,27 @@ impl Grants {
         if !hides_a_directory {
             self.rules.allow(entry.as_fd(), AccessFs::ReadDir.into())?;
         }
-        let opened = self.opened.0.take_if(|_| path == ETC);
         let mut add =
             |(path, entry, kind): (PathBuf, OwnedFd, FileType)| self.add(&path, &entry, kind, access);
-        if let Some(opened) = opened {
-            return opened.into_iter().try_for_each(add);
-        }
         match entries(path, entry) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
             entries => entries?.try_for_each(|entry| add(entry?)),
         }
     }
+}
+
+fn exceptions_in(mounts: &[Mount]) -> Exceptions {
+    let of_kind =
+        |(kind, most)| mounts.iter().filter(move |it| it.kind == kind).map(move |it| (it.path.clone(), most));
+    [(Kind::Seal, Some(Access::Read)), (Kind::Hide, None)].into_iter().flat_map(of_kind).collect()
+}
+
+fn in_etc(exceptions: &Exceptions) -> impl Iterator<Item = (&PathBuf, &Option<Access>)> {
+    exceptions.iter().filter(|(path, _)| path.starts_with(ETC))
+}
+
+fn hide(path: PathBuf) -> Mount {
+    Mount { path, kind: Kind::Hide, on_private: false, reason: String::new() }
 }
 
 /// Those that are no links, and can be reached.
@@ -164,7 +169,6 @@ fn kind_of(entry: &OwnedFd) -> io::Result<FileType> {
 pub(super) fn root_only() -> Vec<Mount> {
     let (mut waiting, mut found) =
         (Vec::from_iter(rustix::process::geteuid().is_root().then(|| PathBuf::from(ETC))), Vec::new());
-    let hide = |path| Mount { path, kind: Kind::Hide, on_private: false, reason: String::new() };
     while let Some(directory) = waiting.pop() {
         let Ok(entries) = std::fs::read_dir(&directory).and_then(Iterator::collect::<io::Result<Vec<_>>>)
         else {

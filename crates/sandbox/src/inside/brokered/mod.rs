@@ -34,7 +34,7 @@ use rustix::process::{
 use rustix::thread::CapabilitySet;
 
 use self::broker::Broker;
-use self::grants::{Grants, OpenedEntries};
+use self::grants::Grants;
 use super::init::{Given, open_terminal, out_of_turn, receive_plan, wait_for_start};
 use super::members::Members;
 use super::reaper::Reaper;
@@ -102,7 +102,8 @@ fn serve(
 ) -> Result<(), Failure> {
     setsid().during(Step::Terminal)?;
     let filter = filter::compile(landlock).during(Step::Seccomp)?;
-    let (root_only, opened) = (grants::root_only(), OpenedEntries::of_etc());
+    let root_only = grants::root_only();
+    let usual_etc = Grants::of_usual_etc(landlock, &root_only);
     let Given { mut plan, warden, streams, cgroups, processors } = receive_plan(supervisor)?;
     plan.mounts.extend(root_only);
     let room = plan.room.as_ref().ok_or_else(out_of_turn)?;
@@ -119,7 +120,7 @@ fn serve(
     report(Report::Handovers, &ends)?;
     let [_, handovers] = ends;
     let terminal = open_terminal(supervisor, &streams)?;
-    let mut grants = Grants::of(landlock, &plan.mounts, terminal.as_ref(), opened)?;
+    let mut grants = Grants::of(landlock, &plan.mounts, terminal.as_ref(), usual_etc)?;
     for path in &plan.sockets {
         let name = path.file_name().ok_or_else(out_of_turn)?;
         let directory = room.root.join(".caisson");
@@ -169,10 +170,8 @@ fn take_listener(line: &Channel, child: Pid) -> Result<Listener, Failure> {
 pub(super) fn try_out(process: &SingleThreaded) -> Result<(), Failure> {
     let landlock = available()?;
     drop_privileges()?;
-    let (grants, filter) = (
-        Grants::of(landlock, &[], None, OpenedEntries::default())?,
-        filter::compile(landlock).during(Step::Seccomp)?,
-    );
+    let (grants, filter) =
+        (Grants::of(landlock, &[], None, None)?, filter::compile(landlock).during(Step::Seccomp)?);
     let (ours, theirs) = Channel::pair().during(Step::Communicate)?;
     let Forked::Parent(child) = process.fork(Namespaces::empty()).during(Step::Supervise)? else {
         drop(ours);

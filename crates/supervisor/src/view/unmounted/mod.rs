@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use caisson_journal::Event;
 use caisson_policy::ChangesMode;
 use caisson_project::{ProjectCopy, StandIn, sha256};
-use caisson_sandbox::{Access, Kind, Mount, Plan, Room};
+use caisson_sandbox::{Access, Kind, Mount, Plan, RESOLVER_FILES, Room};
 
 use super::generated::{DIRECTORY, REASON};
 use super::{SETTINGS, View};
@@ -21,8 +21,6 @@ use crate::resolve::existing;
 use crate::state::{failed, private_directory};
 use crate::{Error, Workspace};
 
-/// Without these, every resolver asks 127.0.0.1 for every name.
-const RESOLVER_FILES: [&str; 2] = ["/etc/resolv.conf", "/etc/hosts"];
 const KERNELS_OWN: [&str; 3] = ["/proc", "/sys", "/dev"];
 /// In the room, the home or a link to it, so that the path of a socket below `$HOME` fits an address.
 const SHORT_HOME: &str = "h";
