@@ -107,6 +107,8 @@ fn f3_the_command_is_never_root(world: &World) {
             "cp /bin/true a; chmod u+s a",
             "cp /bin/true b; chmod g+s b",
             "python3 -c 'import os; os.open(\"c\", os.O_CREAT, 0o4755)'",
+            // openat2, whose mode no filter can see.
+            "python3 -c 'from ctypes import *; exit(CDLL(None).syscall(437, -100, b\"d\", (c_uint64 * 3)(64, 0o4755), c_size_t(24)) < 0)'",
         ] {
             world.assert_contained("", plant);
         }

@@ -185,6 +185,19 @@ fn p5_each_dangerous_call_is_closed(world: &World) {
     assert!(same.len() <= 3, "the control is refused too: {same:?}");
 }
 
+/// The kernel may have neither call, so an outer filter answers in its place.
+fn p5_newer_calls_and_x32_do_not_exist(world: &World) {
+    for number in [470, 0x4000_0000 | libc::SYS_getpid] {
+        let probe = format!(
+            "python3 -c 'from ctypes import *; CDLL(None, use_errno=True).syscall({number}); print(get_errno())'"
+        );
+        let errors = crate::faults::failing((number, None), libc::EIO, || {
+            [world.shell(&probe), world.run("", &probe)]
+        });
+        assert_eq!(errors.map(|it| it.ok().parse()), [Ok(libc::EIO), Ok(libc::ENOSYS)]);
+    }
+}
+
 fn p6_everything_dies_with_the_supervisor(world: &World) {
     let script = "trap '' TERM HUP; setsid sleep 4001 & (sleep 4002 &); sleep 4003 & kill -STOP $!; touch ready; sleep 4004";
     let mut run = start(world, &mut world.run_command("", script));
@@ -225,6 +238,7 @@ as_user_and_root!(
     p2_a_stream_gives_no_more_than_itself,
     p3_no_host_socket_is_reachable,
     p5_each_dangerous_call_is_closed,
+    p5_newer_calls_and_x32_do_not_exist,
     p6_everything_dies_with_the_supervisor,
     p6_a_supervisor_killed_while_starting_leaves_nothing,
     init_reaps_orphans_and_leaves_none_behind,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use caisson_testkit::{MockTerminal, PATIENCE, World, as_user_and_root, eventually};
+use caisson_testkit::{Going, MockTerminal, PATIENCE, World, as_user_and_root, eventually};
 
 use crate::{fetch_later, web};
 
@@ -70,6 +70,20 @@ fn it_shows_runs_and_traffic_and_takes_answers_and_orders(world: &World) {
     first.end();
 }
 
+fn r3_a_question_stays_text_here_and_in_a_dialog(world: &World) {
+    world.write_script("/home/tools/bin/zenity", "echo \"$@\" > ~/dialog; exec sleep 60");
+    let mut terminal = MockTerminal::open(world);
+    terminal.enter("caisson watch");
+    let mut shell = world.command("caisson");
+    shell.args(["run", "bash"]).env("DISPLAY", ":9");
+    let mut run = Going::in_shell(shell);
+    run.does(r"mkdir $'a\e[2J\u202eb'; cd a*b; echo > .envrc");
+    let escaped = r"a\u{1b}[2J\u{202e}b";
+    sees(&terminal, &format!("put the held change to {escaped}"));
+    assert!(world.result("~/dialog").contains(escaped));
+    run.end();
+}
+
 fn it_ends_when_its_terminal_is_closed(world: &World) {
     let script = "import os, subprocess, time\nnear, far = os.openpty()\nit = subprocess.Popen(['caisson', 'watch'], stdin=far, stdout=far, stderr=far)\n\
         os.read(near, 1); time.sleep(0.5); os.close(near); print(it.wait(20))";
@@ -78,5 +92,6 @@ fn it_ends_when_its_terminal_is_closed(world: &World) {
 
 as_user_and_root!(
     it_shows_runs_and_traffic_and_takes_answers_and_orders,
+    r3_a_question_stays_text_here_and_in_a_dialog,
     it_ends_when_its_terminal_is_closed
 );
