@@ -11,6 +11,7 @@ mod figures;
 mod gateway;
 mod memory;
 mod nginx;
+mod order;
 mod project;
 mod scale;
 mod startup;
@@ -24,12 +25,17 @@ fn main() {
         "backends" => backends::measure,
         "gateway" => gateway::measure,
         "memory" => memory::measure,
+        "order" => order::print,
         "project" => project::measure,
         "scale" => scale::measure,
         _ => panic!("{part:?} is no part: name startup, backends, gateway, memory, project or scale"),
     };
-    // Only root can read the memory of Caisson's processes.
-    let who = if has_flag("--as-root") || part == "memory" { Who::Root } else { Who::User };
+    // Only root can read and change the memory of Caisson's processes.
+    let who = if has_flag("--as-root") || ["memory", "order"].contains(&part.as_str()) {
+        Who::Root
+    } else {
+        Who::User
+    };
     let loans = || {
         let groups =
             ["peers", "daemons", "vm"].into_iter().chain(has_flag("--sandlock").then_some("sandlock"));

@@ -18,7 +18,7 @@ pub(crate) fn start(world: &World) {
         .concat();
     let listen = format!("listen {MOCK_HOST}:443 ssl http2;");
     let config = format!(
-        "master_process off; pid /srv/pid; events {{}}
+        "master_process off; user root root; pid /srv/pid; events {{}}
         http {{
             access_log off; keepalive_requests 9999999; root /srv; {temporary}
             ssl_protocols TLSv1.3; ssl_certificate both.pem; ssl_certificate_key both.pem;
@@ -27,6 +27,6 @@ pub(crate) fn start(world: &World) {
         }}"
     );
     world.write("/srv/nginx.conf", config);
-    world.shell("/home/daemons/usr/sbin/nginx -e /srv/errors -c /srv/nginx.conf > /dev/null 2>&1").ok();
+    world.shell("/home/daemons/usr/sbin/nginx -e /srv/errors -c /srv/nginx.conf &> /dev/null || ! cat /srv/errors").ok();
     eventually("nginx listens", || TcpStream::connect((MOCK_HOST, 443)).is_ok());
 }

@@ -15,6 +15,7 @@ mod conformance;
 mod container;
 mod credentials;
 mod dialogs;
+mod docs;
 mod eval;
 mod first_logins;
 mod guests;
