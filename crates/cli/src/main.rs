@@ -114,8 +114,10 @@ fn main() -> ExitCode {
     if let Some(outcome) = under_another_name() {
         return exit_code(outcome);
     }
+    let is_a_run = std::env::args_os().nth(1).as_deref() == Some("run".as_ref());
+    let head_start = is_a_run.then(commands::run::head_start).flatten();
     // Describing every other command first would slow each start.
-    let only_a_run = (std::env::args_os().nth(1).as_deref() == Some("run".as_ref())).then(OnlyRun::try_parse);
+    let only_a_run = is_a_run.then(OnlyRun::try_parse);
     let arguments = match only_a_run {
         Some(Ok(OnlyRun::Run(arguments))) => Ok(Arguments { command: Command::Run(arguments) }),
         _ => Arguments::try_parse(),
@@ -152,7 +154,7 @@ fn main() -> ExitCode {
             "this works only from outside a run",
             "ask the user; `caisson why TARGET` works here",
         )),
-        Command::Run(arguments) => commands::run::execute(arguments),
+        Command::Run(arguments) => commands::run::execute(arguments, head_start),
         Command::Job(arguments) => commands::job::execute(arguments),
         Command::Init(arguments) => commands::init::execute(&arguments),
         Command::Mcp(arguments) => commands::mcp::execute(arguments),

@@ -7,6 +7,7 @@ pub mod aws;
 pub mod decoys;
 mod error;
 mod fields;
+mod finder;
 pub mod first_login;
 pub mod google;
 mod grant;

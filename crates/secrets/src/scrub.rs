@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use bytes::{Bytes, BytesMut};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::Value;
+use crate::finder::Finder;
 use crate::placeholder::{SHORTEST_RECOGNISED, fitted};
 
 pub(crate) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -18,7 +18,8 @@ const TOKEN_PUNCTUATION: &[u8] = b"-._~+/=%\\";
 
 /// Each spelling of some secrets, and what replaces it.
 pub struct Needles {
-    search: AhoCorasick,
+    search: Finder,
+    longest: usize,
     spellings: Vec<(Value, String)>,
     is_in_tokens: [bool; 256],
 }
@@ -55,14 +56,15 @@ impl Needles {
         for byte in patterns.clone().flat_map(str::bytes).chain(TOKEN_PUNCTUATION.iter().copied()) {
             is_in_tokens[usize::from(byte)] = true;
         }
-        let search = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns).ok()?;
-        Some(Self { search, spellings, is_in_tokens })
+        let search = Finder::new(patterns.clone())?;
+        let longest = patterns.map(str::len).max().unwrap_or_default();
+        Some(Self { search, longest, spellings, is_in_tokens })
     }
 
     /// Scrubs something that is whole. `None` if it has no secret.
     pub fn replace(&self, text: &[u8]) -> Option<BytesMut> {
         let mut scrubbed = None;
-        for found in self.search.find_iter(text) {
+        for found in self.search.all_in(text) {
             let scrubbed = scrubbed.get_or_insert_with(|| BytesMut::from(text));
             scrubbed[found.range()].copy_from_slice(self.spellings[found.pattern()].1.as_bytes());
         }
@@ -125,14 +127,12 @@ impl Scrubber {
             let joined = Bytes::from([&self.held[..], &piece.split_to(word)].concat());
             if piece.is_empty() { piece = joined } else { first = self.scrub(joined) }
         }
-        let longest = needles.search.max_pattern_len();
         let last_word =
-            piece.iter().rev().take(longest).take_while(|byte| needles.is_in_tokens(byte)).count();
+            piece.iter().rev().take(needles.longest).take_while(|byte| needles.is_in_tokens(byte)).count();
         // A secret that is whole and reaches into what is held goes on with the rest.
         let mut cut = piece.len() - last_word;
         let mut scrubbed = None;
-        for found in
-            needles.search.find_iter(&piece).take_while(|found| found.start() < piece.len() - last_word)
+        for found in needles.search.all_in(&piece).take_while(|found| found.start() < piece.len() - last_word)
         {
             let scrubbed = scrubbed.get_or_insert_with(|| BytesMut::from(&piece[..]));
             scrubbed[found.range()].copy_from_slice(needles.spellings[found.pattern()].1.as_bytes());
@@ -264,7 +264,7 @@ mod tests {
                 }
             }
             passed.extend(scrubber.finish());
-            assert!(passed.len() == text.len() && !needles.search.is_match(&passed));
+            assert!(passed.len() == text.len() && needles.replace(&passed).is_none());
         });
     }
 }

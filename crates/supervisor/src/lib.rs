@@ -46,6 +46,7 @@ mod explain;
 mod exposure;
 mod facts;
 mod files;
+mod head_start;
 mod host;
 mod host_command;
 mod inbox;
@@ -111,6 +112,7 @@ pub use {
     doctor::{Check, Status},
     explain::{Explanation, Finding, Verdict, explain_inside},
     files::{NOT_TEXT, read_given, replace_file},
+    head_start::HeadStart,
     inside::{Inside, is_inside},
     past_runs::{Cleaned, Cleaning},
     prepared::{Prepared, is_run_name},

@@ -39,7 +39,7 @@ impl Run {
     fn begin(mut command: Command) -> Result<Receiver<Result<Self, Error>>, Error> {
         let (started, start) = bounded(1);
         let (events, sender) = command.streams_events.then(|| EventStream::of(&mut command)).unzip();
-        let supervise = move || match Session::start(command) {
+        let supervise = move || match Session::start(command, None) {
             Err(error) => drop(started.try_send(Err(error))),
             Ok((session, pipes)) => {
                 let (ended, ending) = bounded(1);

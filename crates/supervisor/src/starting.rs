@@ -6,7 +6,7 @@ use caisson_policy::Backend;
 
 use crate::command::this_program;
 use crate::session::Session;
-use crate::{Command, Error, Prepared, Run, Stdio};
+use crate::{Command, Error, HeadStart, Prepared, Run, Stdio};
 
 impl Command {
     /// Reads the policy and the secrets and makes the plan. Nothing is written or started.
@@ -39,7 +39,16 @@ impl Command {
     /// outcome before the kernel has taken the run's namespaces down, and may end the process.
     #[doc(hidden)]
     pub fn status_then<T>(&self, then: impl FnOnce(Result<ExitStatus, Error>) -> T) -> T {
-        match Session::start(self.clone()) {
+        self.status_after(None, then)
+    }
+
+    #[doc(hidden)]
+    pub fn status_after<T>(
+        &self,
+        guess: Option<HeadStart>,
+        then: impl FnOnce(Result<ExitStatus, Error>) -> T,
+    ) -> T {
+        match Session::start(self.clone(), guess) {
             Ok((session, mut pipes)) => {
                 drop(pipes.input.take());
                 session.finish(then)

@@ -13,6 +13,7 @@ pub mod lease;
 pub mod mount;
 pub mod notify;
 pub mod process;
+pub mod program;
 pub mod signal;
 pub mod socket;
 pub mod terminal;

@@ -9,8 +9,9 @@ pub(crate) const KEY: &str =
 pub(crate) const GRANTS: [&str; 4] = ["--allow", "tunnelled.test", "--secret", "KEY@terminated.test"];
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
+/// It takes the mock's address for the machine's own, to which a name may lead only if it is listed.
 const SRT: &str = r#"{
-  "network": {"allowedDomains": ["terminated.test"], "deniedDomains": [], "tlsTerminate": {}},
+  "network": {"allowedDomains": ["terminated.test", "198.51.100.7"], "deniedDomains": [], "tlsTerminate": {}},
   "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []},
   "credentials": {"envVars": [{"name": "KEY", "mode": "mask", "injectHosts": ["terminated.test"]}]}
 }"#;

@@ -76,7 +76,7 @@ def main(binary: Path, copy: Path, script: str) -> None:
         patched[offset] = BREAKPOINT
     copy.write_bytes(patched)
     copy.chmod(0o755)
-    print("\n".join(functions[offset] for offset in trace(copy, original, script)))
+    print("\n".join(sorted(functions[offset] for offset in trace(copy, original, script))))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ const ROUNDS: usize = 15;
 const MEBIBYTES: usize = 256;
 /// How many copies of the file make the long transfer: 4 GiB.
 const COPIES: usize = 16;
-const REQUESTS: usize = 200;
+const REQUESTS: usize = 50;
 
 /// A way to nginx: a shell, by its place in a list, and a host.
 struct Way(String, usize, &'static str);

@@ -14,14 +14,15 @@ pub(crate) fn print(world: &World) {
     let requests = format!(
         "{CURL} https://terminated.test/small; {CURL} --http1.1 https://{{terminated,tunnelled}}.test/small"
     );
-    let work =
-        format!("{run} true; {run} bash -c '{requests}' > /dev/null; {run} --backend landlock --staged true");
-    world.write("/srv/work", work);
-    let as_root_and_not = "git init -q; bash -e /srv/work; rm -r ~/.local; chown -R tester ~
-        setpriv --reuid tester --regid 4242 --clear-groups bash -e /srv/work";
-    let trace = format!(
-        "python3 /srv/first_calls.py {} /tmp/caisson '{as_root_and_not}'",
-        world.caisson_binary().display()
-    );
-    println!("{}", world.shell(&trace).ok());
+    // What more runs need comes first.
+    for work in ["true", &format!("bash -c '{requests}' > /dev/null"), "--backend landlock --staged true"] {
+        world.write("/srv/work", format!("{run} {work}"));
+        let as_a_user_and_root =
+            "chown -R tester ~; setpriv --reuid tester --regid 4242 --clear-groups sh /srv/work
+            rm -r ~/.local; chown -R root ~; sh /srv/work; rm -r ~/.local";
+        let binary = world.caisson_binary().display();
+        let trace =
+            format!("git init -q; python3 /srv/first_calls.py {binary} /tmp/caisson '{as_a_user_and_root}'");
+        println!("{}", world.shell(&trace).ok());
+    }
 }

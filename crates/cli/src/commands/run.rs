@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 use std::sync::{OnceLock, mpsc};
 
-use caisson_supervisor::{Command, Error, Event, Prepared, Screen};
+use caisson_supervisor::{Backend, Command, Error, Event, HeadStart, Prepared, Screen};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use crate::grants::Grants;
@@ -36,7 +36,17 @@ pub(crate) struct Arguments {
     command: Vec<OsString>,
 }
 
-pub(crate) fn execute(arguments: Arguments) -> Result<ExitCode, Error> {
+/// Parsing the arguments takes as long as making a namespace, so the helper starts first. A wrong guess only costs time.
+pub(crate) fn head_start() -> Option<HeadStart> {
+    let named = std::env::args_os().skip_while(|word| word != "--backend").nth(1);
+    HeadStart::guess(
+        [Backend::Namespaces, Backend::Landlock, Backend::Vm]
+            .into_iter()
+            .find(|it| named == Some(it.to_string().into())),
+    )
+}
+
+pub(crate) fn execute(arguments: Arguments, head_start: Option<HeadStart>) -> Result<ExitCode, Error> {
     let Arguments { grants, name, no_prompts, login, dry_run, quiet, command: words } = arguments;
     keep_memory_private()?;
     let mut words = words.into_iter();
@@ -50,7 +60,7 @@ pub(crate) fn execute(arguments: Arguments) -> Result<ExitCode, Error> {
     if let Some(name) = name {
         command.name(name);
     }
-    if dry_run { print_plan(&command, quiet) } else { run(&mut command, quiet, |_, _| {}) }
+    if dry_run { print_plan(&command, quiet) } else { run(&mut command, head_start, quiet, |_, _| {}) }
 }
 
 /// The environment may hold secrets that no policy names, and this process ends by the command's signal.
@@ -83,11 +93,12 @@ pub(super) fn describe(prepared: &Prepared) -> String {
 /// Returns only with an error. `also` hears each event, with the run's id.
 pub(super) fn run(
     command: &mut Command,
+    head_start: Option<HeadStart>,
     quiet: bool,
     also: impl Fn(&Event, &str) + Send + Sync + 'static,
 ) -> Result<ExitCode, Error> {
     let say_the_rest = listen(command, quiet, None, also);
-    command.status_then(|outcome| {
+    command.status_after(head_start, |outcome| {
         say_the_rest();
         exit_as(outcome?)
     })

@@ -49,7 +49,7 @@ pub(crate) fn execute(words: impl IntoIterator<Item = OsString>) -> Result<ExitC
         eprint!("{}", super::run::describe(&command.prepare()?));
     }
     let workspace = arguments.control.map(|_| Workspace::anywhere()).transpose()?;
-    super::run::run(command.foreground(true), !debug, move |event, id| {
+    super::run::run(command.foreground(true), None, !debug, move |event, id| {
         let is_going = matches!(event, Event::Enforced(_));
         let updates = updates.lock().ok().filter(|_| is_going).and_then(|mut updates| updates.take());
         if let Some(((updates, workspace), id)) = updates.zip(workspace.as_ref()).zip(RunId::parse(id)) {

@@ -3,7 +3,7 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
@@ -45,7 +45,7 @@ impl Body {
     {
         let (sender, receiver) = mpsc::channel(4);
         let pump = pump(Outlet(sender.clone()));
-        tokio::spawn(async move {
+        let mut pumping = Box::pin(async move {
             tokio::select! {
                 outcome = pump => if let Err(error) = outcome {
                     let _ = sender.send(Err(error)).await;
@@ -53,6 +53,10 @@ impl Body {
                 () = sender.closed() => {}
             }
         });
+        // What has arrived already then goes out in one write with the head.
+        if pumping.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            tokio::spawn(pumping);
+        }
         Self::Pumped(receiver)
     }
 }

@@ -174,9 +174,6 @@ impl Keeper {
             held,
         };
         keeper.take_post(copy.as_ref())?;
-        while is_staged && file_clock() <= began && exact_clock() >= began {
-            std::thread::sleep(Duration::from_micros(200));
-        }
         Ok(keeper)
     }
 
@@ -216,6 +213,10 @@ impl Keeper {
 
     /// Starts the watch. The command may start once this returns.
     pub fn start(mut self) -> Result<Watching> {
+        let is_staged = self.survey.mode == ChangesMode::Staged;
+        while is_staged && file_clock() <= self.began && exact_clock() >= self.began {
+            std::thread::sleep(Duration::from_micros(200));
+        }
         self.phase = Phase::Running;
         let (stopped, stop) = io::pipe().map_err(Error::Enclosure)?;
         let keep = move || {

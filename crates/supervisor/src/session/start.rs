@@ -12,7 +12,6 @@ use caisson_sandbox::{Endpoints, Kind, Mount, Plan, Sandbox};
 use caisson_sys::signal::{Catcher, Signal};
 
 use super::{FOR_THE_COMMAND, FOR_THE_JOB, Session};
-use crate::command::this_program;
 use crate::control::Server;
 use crate::events::Events;
 use crate::facts::Facts;
@@ -33,18 +32,15 @@ use crate::streams::{self, Pipes};
 use crate::terminal::Terminal;
 use crate::view::{Unmounted, View};
 use crate::vm::Vm;
-use crate::{Command, Error, Prepared, backends, locked, network};
+use crate::{Command, Error, HeadStart, Prepared, backends, locked, network};
 
 impl Session {
     /// Each step is required: the command starts only after all of them.
-    pub(crate) fn start(command: Command) -> Result<(Self, Pipes), Error> {
-        // The namespaces are made while the policy is read. The helper ends if no plan comes.
-        let helper = command.helper.clone().map_or_else(this_program, Ok)?;
-        let obstacle = backends::obstacle(&helper, command.flags.backend);
-        let expects_landlock = obstacle.is_some() || command.flags.backend == Some(Backend::Landlock);
+    pub(crate) fn start(command: Command, guess: Option<HeadStart>) -> Result<(Self, Pipes), Error> {
         // Dropped after the sandbox: only an empty cgroup can be removed.
         let cgroups;
-        let mut sandbox = backends::launch(&helper, expects_landlock)?;
+        let HeadStart { helper, obstacle, is_landlock: expects_landlock, mut sandbox, .. } =
+            HeadStart::for_command(&command, guess)?;
         let mut prepared = Prepared::new(&command, obstacle.as_ref(), |likely| sandbox.begin_with(likely))?;
         let is_landlock = prepared.facts.choice.backend == Backend::Landlock;
         if is_landlock != expects_landlock || !sandbox.can_build(&prepared.plan) {
@@ -108,11 +104,6 @@ impl Session {
                 view.writable.clone(),
                 facts.places.clone(),
             ));
-            let endpoints = |sandbox: &mut Sandbox| {
-                write_stores(sandbox, view, &trusted).and_then(|()| Ok(sandbox.network()?))
-            };
-            // Init makes the directories of the copy.
-            let early_endpoints = copy.is_some().then(|| endpoints(&mut sandbox)).transpose()?;
             let keeper = Keeper::new(
                 id.clone(),
                 survey,
@@ -120,13 +111,13 @@ impl Session {
                 copy,
                 boundary,
                 reporter(Arc::clone(&events), Arc::clone(&inbox), policy.is_unattended),
-            )
-            .and_then(Keeper::start);
+            );
             view.close_earlier_runs(workspace);
-            let has_nftables =
-                add_endpoints(&mut sockets, early_endpoints.map_or_else(|| endpoints(&mut sandbox), Ok)?);
+            write_stores(&mut sandbox, view, &trusted)?;
+            let has_nftables = add_endpoints(&mut sockets, sandbox.network()?);
             // A boundary that could not be built is the real cause.
             let (watching, root) = keeper
+                .and_then(Keeper::start)
                 .map_err(Error::from)
                 .and_then(|watching| Ok((watching, root?)))
                 .map_err(|error| sandbox.last_words().map_or(error, Error::from))?;
@@ -189,6 +180,10 @@ impl Session {
             command.agent.iter().try_for_each(|agent| agent.followers.join(id, sandbox.orders()))?;
             let gauges =
                 Gauges::start(&steward, &Sources { usage: sandbox.usage(), scratch, temporary, staged })?;
+            if command.foreground {
+                // Little of the planning's code runs again. Init is still busy, and the exit would wait for this.
+                caisson_sys::program::forget_touched_pages();
+            }
             if let Err(failure) = sandbox.start() {
                 drop(sandbox);
                 gauges.finish();
@@ -251,6 +246,10 @@ fn move_in(prepared: &mut Prepared) -> Result<(Room, Unmounted), Error> {
     prepared.facts.workspace.state.create()?;
     let room = Room::take(&prepared.facts.workspace, &prepared.facts.id)?;
     let unmounted = prepared.unmount(room.number)?;
+    let areas = prepared.facts.view.scope.areas();
+    areas
+        .flat_map(|area| Some(unmounted.copy.as_ref()?.place(area)))
+        .try_for_each(|it| private_directory(&it))?;
     unmounted.commit().map(|()| (room, unmounted))
 }
 
