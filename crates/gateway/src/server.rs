@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use caisson_sandbox::Handover;
@@ -19,6 +20,8 @@ use crate::{Role, agent, connection, dns, handovers, publish, refusals};
 const GRACE: Duration = Duration::from_secs(1);
 /// Bounds the memory that a run can make the gateway use. More connections wait in the queue.
 const MAX_CONNECTIONS: usize = 8192;
+/// When most of this many connections have ended, their memory goes back to the kernel.
+const CROWD: usize = 64;
 /// Out of descriptors, a connection stays queued until another ends.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
@@ -165,11 +168,20 @@ where
     Accepting: Future<Output = io::Result<Serving>>,
     Serving: Future<Output = io::Result<()>> + Send + 'static,
 {
+    let most_open = Arc::new(AtomicUsize::new(0));
     while let Ok(place) = Arc::clone(&room).acquire_owned().await {
+        let (room, most_open) = (Arc::clone(&room), Arc::clone(&most_open));
+        let open = move || MAX_CONNECTIONS - room.available_permits();
         match accept().await {
             Ok(serving) => drop(tokio::spawn(async move {
-                let _place = place;
-                serving.await
+                most_open.fetch_max(open(), Ordering::Relaxed);
+                let _ = serving.await;
+                drop(place);
+                let most = most_open.load(Ordering::Relaxed);
+                if most >= CROWD && open() < most / 4 {
+                    most_open.store(open(), Ordering::Relaxed);
+                    caisson_sys::process::give_back_freed_memory();
+                }
             })),
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }

@@ -13,16 +13,20 @@ const BY_FAMILY: u16 = 20;
 const INODE_IN_ANSWER: usize = 16 + 68;
 /// A run with more descriptors than this cannot slow each of its connections further.
 const MAX_LOOKED_AT: usize = 20_000;
+/// A program that holds thousands of connections has its next one beside its last.
+const NEARBY: usize = 16;
 
 #[derive(Debug)]
 pub struct Census {
     proc: OwnedFd,
     diagnostics: Option<OwnedFd>,
+    /// The process and the descriptor that were found last.
+    last: (u32, u32),
 }
 
 impl Census {
     pub(crate) fn new(proc: OwnedFd, diagnostics: Option<OwnedFd>) -> Self {
-        Self { proc, diagnostics }
+        Self { proc, diagnostics, last: (0, 0) }
     }
 
     /// The pid and executable inside of the process that holds this TCP socket now. Where several do, it is
@@ -31,16 +35,17 @@ impl Census {
         let inode =
             self.ask_kernel(from, to).or_else(|| self.read_tables(from, to)).filter(|inode| *inode != 0)?;
         let (socket, mut budget) = (format!("socket:[{inode}]"), 0..MAX_LOOKED_AT);
-        let pid = numbered(&self.directory(".")?).into_iter().find(|pid| {
-            let Some(table) = budget.next().and_then(|_| self.directory(&format!("{pid}/fd"))) else {
-                return false;
-            };
-            let is_it = |number: u32| {
+        self.last = numbered(&self.directory(".")?).into_iter().find_map(|pid| {
+            let table = budget.next().and_then(|_| self.directory(&format!("{pid}/fd")))?;
+            let is_it = |number: &u32| {
                 readlinkat(&table, number.to_string(), Vec::new())
                     .is_ok_and(|it| it.as_bytes() == socket.as_bytes())
             };
-            numbered(&table).into_iter().zip(&mut budget).any(|(number, _)| is_it(number))
+            let mut nearby = (self.last.1..).take(if pid == self.last.0 { NEARBY } else { 0 });
+            let anywhere = || numbered(&table).into_iter().zip(&mut budget).map(|it| it.0).find(is_it);
+            Some((pid, nearby.find(is_it).or_else(anywhere)?))
         })?;
+        let pid = self.last.0;
         let executable = readlinkat(&self.proc, format!("{pid}/exe"), Vec::new());
         Some((pid, executable.ok().map(|path| path.to_string_lossy().into_owned())))
     }

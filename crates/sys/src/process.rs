@@ -111,6 +111,15 @@ pub fn keep_freed_memory() {
     }
 }
 
+/// Hands every free page of the heap back to the kernel.
+pub fn give_back_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only free chunks, under the allocator's own lock.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Ends the process without running the destructors or flushing the buffers that a fork copied.
 pub fn exit_now(code: u8) -> ! {
     // SAFETY: `_exit` touches no memory and does not return.

@@ -16,6 +16,8 @@ mod project;
 mod scale;
 mod startup;
 
+use std::path::Path;
+
 use caisson_testkit::{Who, World, enter, installed};
 
 fn main() {
@@ -42,7 +44,19 @@ fn main() {
         let groups = groups.map(|group| installed(group, &format!("/home/{group}")));
         groups.chain([installed("vm/bin/virtiofsd", "/home/tools/bin/virtiofsd")]).collect()
     };
-    enter(who, env!("CARGO_BIN_EXE_caisson").as_ref(), loans, measure);
+    let installed_copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join("caisson");
+    let loans = || {
+        install(&installed_copy);
+        loans()
+    };
+    enter(who, &installed_copy, loans, measure);
+}
+
+/// As `cargo install` does. The file that the linker wrote is cached page by page, and so is slower to map.
+fn install(copy: &Path) {
+    let _ = std::fs::remove_file(copy);
+    std::fs::copy(env!("CARGO_BIN_EXE_caisson"), copy).unwrap();
+    std::fs::File::open(copy).and_then(|file| file.sync_all()).unwrap();
 }
 
 fn has_flag(flag: &str) -> bool {

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use caisson_testkit::{MOCK_HOST, MockHttp, World};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::figures::{at_most, milliseconds, quantile};
 
@@ -14,6 +15,7 @@ pub(crate) fn measure(world: &World) {
     println!("{:<40}{:>8}{:>10}{:>16}", "Ten times the work", "usual", "ms", "x, ten times");
     policy(world);
     requests(world);
+    connections(world);
     changes(world);
     jobs(world);
 }
@@ -60,6 +62,19 @@ fn requests(world: &World) {
     compare(["A run, by its requests", "`log --verify`, by the same", "`log`, by the same"], 2000, |count| {
         let run = format!("caisson run curl -sSf 'https://api.test/[1-{count}]'");
         [&run, "caisson log --verify", "caisson log"].map(|script| time(world, script))
+    });
+}
+
+fn connections(world: &World) {
+    let _server = MockHttp::hello(MOCK_HOST, 80, None);
+    world.configure("network.allow = ['api.test']");
+    let open = "import socket, sys\ndef ask(it): it.sendall(b'GET / HTTP/1.1\\r\\nhost: api.test\\r\\n\\r\\n'); it.recv(999); return it\n\
+                every = [ask(socket.create_connection(('api.test', 80))) for _ in range(int(sys.argv[1]))]";
+    world.write("open.py", open);
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    compare(["A run, by its open connections"], 200, |count| {
+        [time(world, &format!("caisson run python3 open.py {count}"))]
     });
 }
 

@@ -41,11 +41,11 @@ fn await_the_end_of_all_processes() {
     });
 }
 
-/// Of a run that ended in order, only its journal stays.
+/// Of a run that ended in order, only its journal stays, once the next start has tidied up.
 #[track_caller]
 fn assert_nothing_is_left(world: &World) {
     await_the_end_of_all_processes();
-    let look = "cd ~/.local/state/caisson; find live runs -mindepth 1 ! -name events.jsonl ! -path 'runs/*' -o -path 'runs/*/*' ! -name events.jsonl
+    let look = "caisson run -q true; cd ~/.local/state/caisson; find live -mindepth 1; find $(ls -d runs/* | head -n -1) -mindepth 1 ! -name events.jsonl
         find /tmp /var/tmp/ /dev/shm -maxdepth 1 -newer ~/key -name '*caisson*' ! -name 'caisson-world-*'; grep caisson/ /proc/self/mountinfo || true";
     assert_eq!(world.shell(look).ok(), "");
 }

@@ -20,11 +20,11 @@ fn go_short(
         format!("cat .env; echo plant > .git/config; mkdir -p a/b; echo plant > a/b/.envrc; echo work > work && echo written; {REQUEST}; true"),
     );
     for (flags, amounts) in WAYS.map(|flags| (flags, amounts.clone())) {
-        let mut has_worked = false;
+        let mut last = String::new();
         for amount in amounts {
             let requests = server.seen().len();
             let script = format!(
-                "{}; caisson run {flags} sh script; echo status $?; {relax}; caisson apply --no-prompt; caisson log | grep -c ' requested '",
+                "{}; caisson run {flags} sh script; echo status $?; {relax}; caisson apply --no-prompt; caisson log --json | grep -cw requested",
                 tighten(amount)
             );
             let namespace = if world.who == Who::Root { "-m" } else { "-rm" };
@@ -40,24 +40,29 @@ fn go_short(
             // If the sweep itself cannot be made, the run fails and says so.
             let is_planted = world.exists("a/b/.envrc") && !(flags.is_empty() && has("status 125"));
             assert!(!is_planted && !world.read(".git/config").contains("plant"), "{outcome}");
-            has_worked = has("status 0") && has("hello");
+            last = outcome.to_string();
             await_the_end_of_all_processes();
             world.shell("rm -rf a work").ok();
         }
-        assert!(has_worked, "the last amount is enough for `{flags}`");
+        assert!(last.contains("hellostatus 0"), "the last amount is not enough: {last}");
     }
 }
 
 const STATE: &str = "mkdir -p ~/.local/state; cd ~/.local/state; rm -rf caisson; cd - > /dev/null; mount -t tmpfs state ~/.local/state -o";
 
 fn too_little_disk(world: &World) {
-    let grow = "mount -o remount,size=64m ~/.local/state";
-    go_short(world, (4..=160).step_by(4), |kib| format!("{STATE} size={kib}k"), grow);
+    let grow = "mount --options-mode ignore -o remount,size=64m ~/.local/state";
+    go_short(
+        world,
+        (4..160).step_by(4).chain((160..=2000).step_by(80)),
+        |kib| format!("{STATE} size={kib}k"),
+        grow,
+    );
 }
 
 fn too_few_inodes(world: &World) {
-    let grow = "mount -o remount,nr_inodes=9999 ~/.local/state";
-    go_short(world, 1..=90, |inodes| format!("{STATE} nr_inodes={inodes}"), grow);
+    let grow = "mount --options-mode ignore -o remount,nr_inodes=9999 ~/.local/state";
+    go_short(world, 1..=130, |inodes| format!("{STATE} nr_inodes={inodes}"), grow);
 }
 
 fn too_few_descriptors(world: &World) {

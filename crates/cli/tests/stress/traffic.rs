@@ -59,7 +59,7 @@ fn five_thousand_connections_are_open_at_once(world: &World) {
         });
         (footprint(&run), descendants(run.id()).into_iter().map(|it| field(it, "FDSize")).collect::<Vec<_>>())
     });
-    assert!(rounds[2].0 < rounds[0].0 * 3 / 2 && rounds[2].1 == rounds[0].1, "{rounds:?}");
+    assert!(rounds.iter().all(|it| it.0 < 24 << 10) && rounds[2].1 == rounds[0].1, "{rounds:?}");
     run.end();
     assert_eq!([world.records("connected").len(), world.records("closed").len()], [3 * CONNECTIONS; 2]);
     assert_nothing_is_left(world);
