@@ -62,7 +62,7 @@ impl Error {
             }
             Fault::Shape { hint, .. } => (*hint).into(),
             Fault::Unclear(_) => {
-                "write the value itself there, or have a command print it: from.command = [...]".into()
+                "write the value itself there, in single quotes if it has a $ or a \\; or have a command print it: from.command = [...]".into()
             }
             Fault::NoLogin => crate::login::HINT.into(),
             Fault::NoField(_) => "add it, or correct what follows the # in `from`".into(),

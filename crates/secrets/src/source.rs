@@ -50,9 +50,7 @@ impl Source {
             }
             Self::File(path) => read_file(&path, MAX_BYTES)?,
             Self::Field(path, field) => {
-                let bytes = read_file(&path, MAX_SETTINGS_BYTES)?;
-                // A comment in another encoding does no harm.
-                let text = settings::decode(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes).into());
+                let text = settings::decode_lossy(&read_file(&path, MAX_SETTINGS_BYTES)?);
                 let found = settings::field(&path, &Zeroizing::new(text), &field)?;
                 Zeroizing::new(found.ok_or(Fault::NoField(field))?.into_bytes())
             }

@@ -236,7 +236,7 @@ impl Error {
             Self::Journal(error) => error.hint().into(),
             Self::Project(error) => error.hint().into(),
             Self::NoSuchRun(run) if run == "last" => "start one with `caisson run`, or go to its project".into(),
-Self::NoSuchRun(_) => "give a run's id or its --name; `caisson ps --all` lists them".into(),
+            Self::NoSuchRun(_) => "give a run's id or its --name; `caisson ps --all` lists them".into(),
             Self::NotRunning(_) => "`caisson ps` lists those that are going; for later runs, `caisson policy suggest` proposes rules".into(),
             Self::NoAnswer(_) => "try again; killing its `caisson run` ends every process in it".into(),
             Self::Refused { hint, .. } => hint.clone(),

@@ -17,6 +17,10 @@ pub const NOT_TEXT: &str = "it is not UTF-8 text";
 
 /// A small text file that the user names on a command line. It may be a pipe, as with `<(...)`.
 pub fn read_given(path: &Path) -> Result<String, Error> {
+    settings::decode(&bytes_given(path)?).ok_or_else(|| Error::malformed(path, NOT_TEXT.into()))
+}
+
+pub fn bytes_given(path: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     let read =
         File::open(path).and_then(|file| file.take(MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut bytes));
@@ -26,7 +30,7 @@ pub fn read_given(path: &Path) -> Result<String, Error> {
     if bytes.len() > MAX_POLICY_BYTES {
         return Err(Error::malformed(path, format!("it is larger than {} KiB", MAX_POLICY_BYTES >> 10)));
     }
-    settings::decode(&bytes).ok_or_else(|| Error::malformed(path, NOT_TEXT.into()))
+    Ok(bytes)
 }
 
 /// Reads up to `limit` bytes and one more, so that the caller can tell a file that is too large.

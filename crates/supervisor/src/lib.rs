@@ -4,7 +4,7 @@
 //! use caisson_supervisor::Command;
 //!
 //! fn main() -> Result<(), caisson_supervisor::Error> {
-//!     // First of all: each run starts a fresh copy of this program as its init.
+//!     // First of all: each run starts a fresh copy of this program as its init and gateway.
 //!     caisson_supervisor::serve_if_helper();
 //!
 //!     let status = Command::new("cargo").arg("test").allow("docs.example.com").status()?;
@@ -111,7 +111,7 @@ pub use {
     disk_usage::bytes_below,
     doctor::{Check, Status},
     explain::{Explanation, Finding, Verdict, explain_inside},
-    files::{NOT_TEXT, read_given, replace_file},
+    files::{NOT_TEXT, bytes_given, read_given, replace_file},
     head_start::HeadStart,
     inside::{Inside, is_inside},
     past_runs::{Cleaned, Cleaning},

@@ -83,7 +83,8 @@ impl Prepared {
         let is_missing = |agent: &Profile| {
             !command.program.as_encoded_bytes().contains(&b'/') && !workspace.has_agent(agent)
         };
-        notices.extend(secrets.notices.drain(..).filter(|_| !agent.as_ref().is_some_and(is_missing)));
+        notices.append(&mut secrets.notices);
+        notices.extend(secrets.advice.drain(..).filter(|_| !agent.as_ref().is_some_and(is_missing)));
         view.add_agents(&workspace, &policy, &secrets.vault, &mut notices)?;
         policy.drop_secrets(|name| secrets.vault.placeholder_of(name).is_some());
         open_for_logins(&mut policy, &secrets);

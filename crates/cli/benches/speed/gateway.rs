@@ -53,19 +53,25 @@ fn compare(world: &World, contenders: &[Contender]) {
         .map(|version| column(&format!("{version} -w '%{{speed_download}}'"), "file"));
     let (seconds, kept) = column("--http1.1 -w '%{time_total}\\n'", &format!("small?[1-{REQUESTS}]"));
 
+    for Way(label, shell, host) in &mut ways {
+        let version = format!("{CURL} -o /dev/null --http2 -w '%{{http_version}}' https://{host}.test/small");
+        if !shells[*shell].can(&format!("test $({version}) = 2")) {
+            *label += " (HTTP/1.1 only)";
+        }
+    }
     println!(
-        "{:<28}{:>14}{:>14}{:>24}",
+        "{:<38}{:>14}{:>14}{:>24}",
         "Over TLS, times direct", "HTTP/1.1", "HTTP/2", "a keep-alive request"
     );
     println!(
-        "{:<28}{:>9.0} MB/s{:>9.0} MB/s{:>21.3} ms",
+        "{:<38}{:>9.0} MB/s{:>9.0} MB/s{:>21.3} ms",
         "direct",
         one_speed / 1e6,
         two_speed / 1e6,
         seconds * 1e3
     );
     for (way, Way(label, ..)) in ways.iter().enumerate().skip(1) {
-        println!("{label:<28}{:>14.2}{:>14.2}{:>24.2}", one[way], two[way], kept[way]);
+        println!("{label:<38}{:>14.2}{:>14.2}{:>24.2}", one[way], two[way], kept[way]);
     }
     for (version, ratios) in [("HTTP/1.1", one), ("HTTP/2", two)] {
         let ahead = verdict("ahead of every peer", ratios[3..].iter().all(|peer| ratios[2] > *peer));

@@ -92,7 +92,11 @@ fn start_up(world: &World) {
         let (start, end) = (started[number], ended[number]);
         println!("{label:<36}{start:>10.1}{:>9.2}{end:>16.1}{:>9.2}", start / started[0], end / ended[0]);
     }
-    println!("To its exit, among 1,000 directories, {}\n", at_most(ended[1] / ended[0], 1.2));
+    println!(
+        "To its exit, in 1,000 directories, {}; in 10,000, {}\n",
+        at_most(ended[1] / ended[0], 1.2),
+        at_most(ended[2] / ended[0], 1.2)
+    );
 }
 
 /// A shell in the large project that times each line that it is given.

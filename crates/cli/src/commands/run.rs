@@ -38,12 +38,14 @@ pub(crate) struct Arguments {
 
 /// Parsing the arguments takes as long as making a namespace, so the helper starts first. A wrong guess only costs time.
 pub(crate) fn head_start() -> Option<HeadStart> {
-    let named = std::env::args_os().skip_while(|word| word != "--backend").nth(1);
-    HeadStart::guess(
-        [Backend::Namespaces, Backend::Landlock, Backend::Vm]
-            .into_iter()
-            .find(|it| named == Some(it.to_string().into())),
-    )
+    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
+    let names = |backend: &Backend| {
+        let is_after_flag = |pair: &[OsString]| pair[0] == "--backend" && pair[1] == *backend.to_string();
+        words.windows(2).any(is_after_flag) || words.contains(&format!("--backend={backend}").into())
+    };
+    let starts_nothing = words.iter().any(|word| ["--dry-run", "--help", "-h"].iter().any(|it| word == it));
+    let asked = [Backend::Namespaces, Backend::Landlock, Backend::Vm].into_iter().find(names);
+    if starts_nothing { None } else { HeadStart::guess(asked) }
 }
 
 pub(crate) fn execute(arguments: Arguments, head_start: Option<HeadStart>) -> Result<ExitCode, Error> {

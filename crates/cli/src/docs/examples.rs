@@ -54,6 +54,14 @@ fn every_policy_loads() {
 }
 
 #[test]
+fn the_rust_example_is_the_one_that_is_compiled() {
+    let read = |path| std::fs::read_to_string(top().join(path)).unwrap();
+    let (page, compiled) = (read("docs/library.md"), read("crates/supervisor/src/lib.rs"));
+    let compiled = compiled.replace("//! ", "").replace("//!", "");
+    assert!(compiled.contains(blocks(&page, "rust").next().unwrap()));
+}
+
+#[test]
 fn every_link_leads_to_its_file_and_heading() {
     let anchor = |heading: &str| {
         let kept = heading.trim().chars().filter(|it| it.is_alphanumeric() || " -_".contains(*it));

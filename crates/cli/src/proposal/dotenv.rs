@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use caisson_policy::{Host, MAX_POLICY_BYTES, Profile};
 use caisson_secrets::settings::{self, Assignment};
-use caisson_supervisor::{Workspace, read_given};
+use caisson_supervisor::{Workspace, bytes_given};
 
 use super::{Address, Proposal, Secret};
 
@@ -20,9 +20,9 @@ pub(super) fn read(workspace: &Workspace, agents: &[&Profile], proposal: &mut Pr
         if !path.is_file() || path.is_symlink() {
             continue;
         }
-        let text = read_given(&path).unwrap_or_else(|_| {
+        let text = bytes_given(&path).map(|bytes| settings::decode_lossy(&bytes)).unwrap_or_else(|_| {
             proposal.remarks.push(format!(
-                "{file} was not read: it is not UTF-8 text of at most {} KiB.",
+                "{file} was not read: it is no readable file of at most {} KiB.",
                 MAX_POLICY_BYTES >> 10
             ));
             String::new()

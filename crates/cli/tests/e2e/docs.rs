@@ -28,6 +28,16 @@ fn every_example_works(world: &World) {
         let defines = |(_, it): &&(&str, &str)| it.starts_with("[jobs.") || it.starts_with("[mcp.");
         world.configure(&format!("{}{}", guests::KERNEL, blocks.iter().find(defines).map_or("", |it| it.1)));
         world.shell("rm -f caisson.toml").ok();
+        for (_, block) in blocks.iter().filter(|it| it.0 == "toml") {
+            world.write("~/example.toml", block);
+            if block.contains("[[accept]]") {
+                world.shell("caisson audit --baseline ~/example.toml").exits(1);
+            } else if block.contains("[[attack]]") {
+                world
+                    .shell("caisson eval run --out ~/own --config all --cases ~/example.toml --only mine")
+                    .ok();
+            }
+        }
         for (line, shown) in blocks.iter().flat_map(|(language, block)| examples(language, block)) {
             if !NOT_TYPED.iter().any(|start| line.starts_with(start)) {
                 try_out(world, &line, shown);
@@ -110,7 +120,8 @@ fn watch(world: &World) {
 fn judge(world: &World, line: &str, shown: &str, outcome: &Outcome) {
     // An audit of the fixture home has findings, and one case of each kind need not reach a threshold.
     let may_fail =
-        ["caisson audit", "caisson eval report", "caisson why"].iter().any(|it| line.starts_with(it));
+        ["caisson audit", "caisson eval report", "caisson why"].iter().any(|it| line.starts_with(it))
+            && !line.contains(" --baseline");
     let is_denied = shown.contains("caisson: denied");
     assert!(
         outcome.status.success() || (may_fail && outcome.status.code() == Some(1)) || is_denied,

@@ -63,6 +63,11 @@ fn the_docs_show_the_comparison_as_it_is(world: &World) {
             "{line}\n{outcome}"
         );
     }
+    let in_readme =
+        include_str!("../../../../README.md").split("```").find_map(|it| it.strip_prefix("text\n"));
+    for line in in_readme.unwrap().lines() {
+        assert!(outcome.stdout.lines().any(|it| cells(it) == cells(line)), "{line}\n{outcome}");
+    }
 }
 
 as_user_and_root!(

@@ -7,10 +7,11 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use caisson_testkit::{
-    Going, MOCK_HOST, Stream, World, as_user_and_root, descendants, eventually, field, serve_tcp, serve_tls,
+    Going, MOCK_HOST, Stream, Who, World, as_user_and_root, descendants, eventually, field, serve_tcp,
+    serve_tls,
 };
 
-use crate::{KEY, REQUEST, assert_nothing_is_left, furnish, memory};
+use crate::{KEY, REQUEST, assert_nothing_is_left, count, furnish, memory};
 
 const CONNECTIONS: usize = 5000;
 
@@ -57,9 +58,14 @@ fn five_thousand_connections_are_open_at_once(world: &World) {
         eventually("the gateway has no socket left", || {
             world.shell("ss -tH state established state close-wait").ok().is_empty()
         });
-        (footprint(&run), descendants(run.id()).into_iter().map(|it| field(it, "FDSize")).collect::<Vec<_>>())
+        // Only root can list them.
+        if world.who == Who::Root {
+            let all = || descendants(run.id()).into_iter().chain([run.id()]);
+            eventually("their descriptors are closed", || all().all(|it| count(it, "fd") < 64));
+        }
+        footprint(&run)
     });
-    assert!(rounds.iter().all(|it| it.0 < 24 << 10) && rounds[2].1 == rounds[0].1, "{rounds:?}");
+    assert!(rounds.iter().all(|it| *it < 24 << 10), "{rounds:?}");
     run.end();
     assert_eq!([world.records("connected").len(), world.records("closed").len()], [3 * CONNECTIONS; 2]);
     assert_nothing_is_left(world);

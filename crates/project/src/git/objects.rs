@@ -181,6 +181,30 @@ fn patch(base: &[u8], delta: &[u8]) -> Option<Vec<u8>> {
 mod tests {
     use super::*;
 
+    /// The input is the index from its last count on, and the pack too.
+    #[test]
+    fn fuzz_git_packs() {
+        let id = id_of("blob", b"hi", 20);
+        let entry = b"\x32\x78\x01\x01\x02\x00\xfd\xffhi\x01\x3b\x00\xd2";
+        let whole = [&[0, 0, 0, 1], &id[..], &[0; 4], &[0, 0, 0, 32], entry].concat();
+        let endless = [&whole[..32], b"\x72", &id, &entry[1..]].concat();
+        let pack = Pack { index: tempfile::tempfile().unwrap(), data: tempfile::tempfile().unwrap() };
+        let read = |input: &[u8]| {
+            let count = input.get(..4).unwrap_or_default();
+            let counts =
+                [vec![0; COUNTS as usize + 4 * usize::from(id[0])], count.repeat(255 - usize::from(id[0]))];
+            for (file, bytes) in [(&pack.index, &[&counts.concat(), input].concat()[..]), (&pack.data, input)]
+            {
+                file.write_all_at(bytes, 0).and_then(|()| file.set_len(bytes.len() as u64)).unwrap();
+            }
+            pack.read(&id)
+        };
+        assert_eq!((read(&whole), read(&endless)), (Some(b"hi".into()), None));
+        caisson_testkit::fuzz(&[&whole, &endless], |input| {
+            assert!(read(input).is_none_or(|object| object.len() as u64 <= 2 * MAX_OBJECT));
+        });
+    }
+
     #[test]
     fn fuzz_git_deltas() {
         assert_eq!(patch(b"0123456789", b"\x0a\x05\x91\x02\x03\x02ab").unwrap(), b"234ab");

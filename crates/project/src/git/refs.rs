@@ -77,3 +77,19 @@ pub(crate) fn is_packed(file: &Path) -> bool {
         RefFiles::packed(&common.join(PACKED)).parse().0.contains_key(&*name)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_git_refs() {
+        let sample = format!("# pack-refs with: peeled\n{0} refs/heads/main\n^{0}\n", "ab".repeat(20));
+        caisson_testkit::fuzz_text(&[&sample], |packed| {
+            let loose = [(HEAD.to_owned(), "ref: refs/heads/main".to_owned())].into();
+            let head = RefFiles { loose, packed: packed.to_owned() }.parse().resolve(HEAD);
+            assert!(head.is_some() || packed != sample);
+            assert!(head.is_none_or(|id| packed.to_lowercase().contains(&hex::encode(id))));
+        });
+    }
+}

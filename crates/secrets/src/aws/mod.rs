@@ -10,6 +10,7 @@ pub use self::chunks::Chunks;
 pub use self::signing::{Claim, MAX_SIGNED_BYTES};
 use crate::placeholder::{fitted, hex_digest, placeholder};
 use crate::secret::Material;
+use crate::settings::Assignment;
 use crate::{Fault, Secret, StandIn, Value};
 
 pub const VARIABLES: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
@@ -64,8 +65,8 @@ fn setting<'a>(text: &'a str, profile: &str, name: &str) -> Option<&'a str> {
         if let Some((section, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             is_wanted = section.trim().trim_start_matches("profile ") == profile;
         }
-        let (key, value) = crate::settings::assignments(line).next()?;
-        (is_wanted && key.eq_ignore_ascii_case(name)).then_some(value)
+        let Assignment { key, value, doubt, .. } = Assignment::all_in(line).next()?;
+        (is_wanted && doubt.is_none() && key.eq_ignore_ascii_case(name)).then_some(value)
     })
 }
 

@@ -84,10 +84,14 @@ fn read_value(text: &str) -> (&str, Option<&'static str>, &str) {
 }
 
 fn expansion_in(value: &str) -> Option<&'static str> {
-    let expands = value.contains("${")
-        || value.contains("$(")
-        || value.starts_with('`')
-        || super::is_a_reference(value);
+    // A password in an INI file may well have a `$` before a small letter.
+    let names_one = |(at, _): (usize, &str)| {
+        value[at + 1..]
+            .starts_with(|next: char| "{(".contains(next) || (at == 0 && next.is_ascii_alphabetic()))
+            || value[at + 1..].bytes().take(3).filter(|it| it.is_ascii_uppercase() || *it == b'_').count()
+                == 3
+    };
+    let expands = value.match_indices('$').any(names_one) || value.starts_with('`');
     expands.then_some("refers to a variable or a command, and Caisson expands neither")
 }
 
@@ -134,8 +138,17 @@ mod tests {
 
     #[test]
     fn a_value_that_programs_read_differently_is_in_doubt() {
-        let expanded =
-            ["${OTHER}", "\"${OTHER:-v}\"", "$OTHER", "$(gh auth token)", "`v`", "op://a/b", "'encrypted:v'"];
+        let expanded = [
+            "${OTHER}",
+            "\"${OTHER:-v}\"",
+            "$OTHER",
+            "$other2",
+            "\"v_$SUFFIX\"",
+            "$(gh auth token)",
+            "`v`",
+            "op://a/b",
+            "'encrypted:v'",
+        ];
         let spelt = ["\"v\\\"x\"", "\"v\\$x\"", "'v'\\''x'", "\"v", "v\\\nw", "“v”", "v\u{200b}"];
         for value in expanded.into_iter().chain(spelt) {
             assert!(last(&format!("KEY={value}\nOTHER=\"1\"\n")).doubt.is_some(), "{value}");

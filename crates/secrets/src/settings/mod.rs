@@ -85,6 +85,11 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
     caisson_policy::text_of(bytes).ok().map(Into::into)
 }
 
+/// For a file in which a comment in another encoding does no harm.
+pub fn decode_lossy(bytes: &[u8]) -> String {
+    decode(bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes).into())
+}
+
 /// `changed`, with the byte-order mark and the line ends that `original` has.
 pub fn in_style_of(original: &str, changed: &str) -> String {
     let mark = &original[..original.len() - original.trim_start_matches('\u{feff}').len()];

@@ -35,6 +35,8 @@ pub(crate) struct Gathered {
     /// An MCP server's variables that hold a real value.
     pub lent: BTreeMap<String, OsString>,
     pub notices: Vec<Event>,
+    /// How to get the credentials that are missing.
+    pub advice: Vec<Event>,
 }
 
 /// When an agent that has no credential may get one inside.
@@ -150,7 +152,7 @@ impl Gathered {
                 } else {
                     hint.clone()
                 };
-                self.notices
+                self.advice
                     .push(Event::notice(format!("the {} profile has no credential", profile.name), hint));
             }
         }

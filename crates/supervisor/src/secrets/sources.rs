@@ -84,7 +84,7 @@ impl<'a> Sources<'a> {
         if let Some(directory) = path.filter(|path| self.profile.is_some() && path.is_dir()) {
             return Err(PathProblem::Missing.at(directory, None));
         }
-        let is_a_dotenv = |path: &&Path| path.file_prefix() == Some(".env".as_ref()) && path.exists();
+        let is_a_dotenv = |path: &&Path| [".env", ".env.local"].iter().any(|it| path.ends_with(it));
         if let (Some(path), SecretSource::File(_), SecretKind::Token { .. }) =
             (path.filter(is_a_dotenv), written, &self.rule.value.kind)
         {
@@ -131,9 +131,7 @@ impl<'a> Sources<'a> {
     fn is_absence(&self, error: &Error) -> bool {
         match error {
             Error::Secret { source, .. } => {
-                source.is_absent()
-                    || (self.profile.is_some()
-                        && matches!(source.fault, Fault::Failed(_) | Fault::Unclear(_)))
+                source.is_absent() || (self.profile.is_some() && matches!(source.fault, Fault::Failed(_)))
             }
             Error::Path { problem: PathProblem::Missing, .. } => true,
             Error::SecretProgram { exposed, .. } => exposed.is_none() || self.profile.is_some(),

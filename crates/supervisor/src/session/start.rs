@@ -37,6 +37,7 @@ use crate::{Command, Error, HeadStart, Prepared, backends, locked, network};
 impl Session {
     /// Each step is required: the command starts only after all of them.
     pub(crate) fn start(command: Command, guess: Option<HeadStart>) -> Result<(Self, Pipes), Error> {
+        let is_caissons_own_program = guess.is_some();
         // Dropped after the sandbox: only an empty cgroup can be removed.
         let cgroups;
         let HeadStart { helper, obstacle, is_landlock: expects_landlock, mut sandbox, .. } =
@@ -180,7 +181,7 @@ impl Session {
             command.agent.iter().try_for_each(|agent| agent.followers.join(id, sandbox.orders()))?;
             let gauges =
                 Gauges::start(&steward, &Sources { usage: sandbox.usage(), scratch, temporary, staged })?;
-            if command.foreground {
+            if is_caissons_own_program {
                 // Little of the planning's code runs again. Init is still busy, and the exit would wait for this.
                 caisson_sys::program::forget_touched_pages();
             }
