@@ -169,7 +169,10 @@ mod tests {
 
     #[test]
     fn an_error_gives_the_line_and_quotes_nothing() {
-        assert_eq!(Format::Json.parse("{\n\"a\": made-up}"), Err("it is not JSON: see line 2".into()));
+        assert_eq!(
+            Format::Json.parse("{\n\"a\": made-up}"),
+            Err("it is not JSON: see line 2, column 6: Unexpected token".into())
+        );
         assert_eq!(Format::Toml.parse("\na = made-up"), Err("it is not TOML: see line 2".into()));
         assert!(Format::Json.parse(&"[".repeat(100_000)).is_err());
     }
