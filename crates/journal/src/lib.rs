@@ -26,3 +26,7 @@ pub use text::{escape, harmless_json, is_deceptive, wrap};
 
 /// Version 1 has no chain.
 const VERSION: u32 = 2;
+
+// Under `scripts/fuzz`, every test program needs libFuzzer's runtime.
+#[cfg(all(test, fuzzing_libfuzzer))]
+use caisson_testkit as _;

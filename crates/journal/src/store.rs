@@ -12,6 +12,7 @@ use crate::{Error, Integrity, Reader, Record, Recorder, RunId};
 const EVENTS: &str = "events.jsonl";
 /// A link, whose target is the run's token.
 const UNFINISHED: &str = "unfinished";
+const DRAFT: &str = "new";
 const KEY: &str = "journal-v1.key";
 
 #[derive(Debug, Clone)]
@@ -36,15 +37,30 @@ impl Store {
     }
 
     pub fn create(&self, id: &RunId) -> Result<Recorder, Error> {
-        let directory = self.directory(id);
-        DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(at(&directory))?;
-        let key = read_key(&self.key)?.map_or_else(|| create_key(&self.key, &directory.join(KEY)), Ok)?;
-        let (chain, path, token) =
-            (Chain::start(key, id), directory.join(EVENTS), directory.join(UNFINISHED));
-        let file =
-            File::options().append(true).create_new(true).mode(0o600).open(&path).map_err(at(&path))?;
-        std::os::unix::fs::symlink(chain.token(id), &token).map_err(at(&token))?;
-        Ok(Recorder::new(path, token, file, chain))
+        // A run that is killed here must not look like one whose journal was removed.
+        let (directory, draft) = (self.directory(id), self.directory(id).with_extension(DRAFT));
+        DirBuilder::new().recursive(true).mode(0o700).create(&draft).map_err(at(&directory))?;
+        let begin = || {
+            let key = read_key(&self.key)?.map_or_else(|| create_key(&self.key, &draft.join(KEY)), Ok)?;
+            let (chain, path) = (Chain::start(key, id), directory.join(EVENTS));
+            let file = File::options()
+                .append(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(draft.join(EVENTS))
+                .map_err(at(&path))?;
+            std::os::unix::fs::symlink(chain.token(id), draft.join(UNFINISHED))
+                .and_then(|()| std::fs::rename(&draft, &directory))
+                .map_err(at(&directory))?;
+            Ok(Recorder::new(path, directory.join(UNFINISHED), file, chain))
+        };
+        begin().inspect_err(|_| drop(std::fs::remove_dir_all(&draft)))
+    }
+
+    /// The directories of runs that are just starting, or were killed then.
+    pub fn drafts(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let entries = std::fs::read_dir(&self.runs).into_iter().flatten().flatten();
+        entries.map(|entry| entry.path()).filter(|path| path.extension() == Some(DRAFT.as_ref()))
     }
 
     /// Every run, the oldest first.

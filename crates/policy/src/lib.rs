@@ -76,3 +76,7 @@ pub fn is_name(text: &str) -> bool {
     let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     (1..=48).contains(&text.len()) && !text.starts_with(['.', '-']) && text.bytes().all(fits)
 }
+
+// Under `scripts/fuzz`, every test program needs libFuzzer's runtime.
+#[cfg(all(test, fuzzing_libfuzzer))]
+use caisson_testkit as _;

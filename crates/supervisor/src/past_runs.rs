@@ -81,6 +81,10 @@ impl Workspace {
         let age = |time: SystemTime| time.elapsed().unwrap_or_default();
         let remove = |path: &Path| if cleaning.dry_run { Ok(()) } else { remove_tree(path) };
         let (store, mut cleaned) = (self.store(), Cleaned::default());
+        let is_abandoned = |draft: &PathBuf| {
+            draft.metadata().and_then(|it| it.modified()).is_ok_and(|it| age(it) > STARTING)
+        };
+        store.drafts().filter(is_abandoned).try_for_each(|draft| remove(&draft))?;
         for run in store.list()? {
             let places = [store.record_file(&run), self.changes_directory(&run), store.directory(&run)];
             let idle = places

@@ -60,7 +60,7 @@ fn whichever_process_is_killed_the_run_is_closed_and_its_work_is_kept(world: &Wo
         world.shell("rm -f .envrc").ok();
     }
     assert!(ended_by_it > ROUNDS / 2, "{ended_by_it}");
-    let verdicts = world.shell("for run in $(ls ~/.local/state/caisson/runs); do caisson log --verify $run || [ $? = 2 ] || exit; done");
+    let verdicts = world.shell("for run in $(ls --ignore=*.new ~/.local/state/caisson/runs); do caisson log --verify $run || [ $? = 2 ] || exit; done");
     verdicts.ok();
     world.shell("caisson clean --all --unapplied; caisson ps").ok();
 }

@@ -40,7 +40,8 @@ fn two_hundred_at_once(world: &World) {
 fn five_thousand_in_a_row(world: &World) {
     furnish(world);
     let _server = api(world);
-    let state = "find ~/.local/state/caisson ~/project -name runs -prune -o -print | sort";
+    let state =
+        "find ~/.local/state/caisson ~/project -name runs -prune -o -print | sed 's#/open/.*##' | sort";
     let hundred = format!("caisson run -q sh -c '{REQUEST}'; for _ in $(seq 99); do caisson run true; done");
     world.shell(&hundred).ok();
     let at_first = world.shell(state).stdout;

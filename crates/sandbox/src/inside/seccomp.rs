@@ -18,6 +18,8 @@ pub(super) const SYS_FCHMODAT2: c_long = 452;
 /// numbers have bit 30 set, do not exist for a run.
 const FIRST_UNREVIEWED: u32 = 470;
 
+const GROUP: usize = 8;
+
 /// Refused with EPERM.
 const FORBIDDEN: &[c_long] = &[
     // Changing the view of the file system, by the old calls and the new.
@@ -172,15 +174,74 @@ pub(super) fn has_bits(index: u8, bits: u32) -> Result<SeccompCondition, Backend
 /// call's number, and loading two filters slows a launch. Its own part, which follows,
 /// checks the ABI, so a foreign call is refused here or kills there.
 pub(super) fn by_number(absent: &[c_long]) -> BpfProgram {
-    let instruction = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
-    let refuse_if = |test, number, errno: i32| {
-        let answer = libc::SECCOMP_RET_ERRNO | errno.cast_unsigned();
-        [instruction(libc::BPF_JMP | test, 1, number), instruction(libc::BPF_RET, 0, answer)]
-    };
-    let mut program = vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
-    program.extend(refuse_if(libc::BPF_JGE, FIRST_UNREVIEWED, libc::ENOSYS));
-    for (calls, errno) in [(absent, libc::ENOSYS), (FORBIDDEN, libc::EPERM)] {
-        program.extend(calls.iter().flat_map(|call| refuse_if(libc::BPF_JEQ, *call as u32, errno)));
+    let failing = |errno: i32| libc::SECCOMP_RET_ERRNO | errno.cast_unsigned();
+    let unreviewed = [
+        instruction(libc::BPF_JMP | libc::BPF_JGE, FIRST_UNREVIEWED, [0, 1]),
+        instruction(libc::BPF_RET, failing(libc::ENOSYS), [0, 0]),
+    ];
+    [
+        answer_each(absent, failing(libc::ENOSYS)),
+        unreviewed.into(),
+        answer_each(FORBIDDEN, failing(libc::EPERM)),
+    ]
+    .concat()
+}
+
+/// Any other call goes on to what follows, with its number loaded. The kernel tries a filter out on every number as it
+/// loads it, so the calls are in sorted groups, all but one of which are skipped.
+pub(super) fn answer_each(calls: &[c_long], answer: u32) -> BpfProgram {
+    let mut calls: Vec<u32> = calls.iter().map(|call| *call as u32).collect();
+    calls.sort_unstable();
+    let groups = calls.chunks(GROUP).rfold(Vec::new(), |later: BpfProgram, group| {
+        let (count, highest) = (group.len() as u8, group.last().copied().unwrap_or_default());
+        let is_it =
+            |(call, to_answer): (&u32, u8)| instruction(libc::BPF_JMP | libc::BPF_JEQ, *call, [to_answer, 0]);
+        let mut program = vec![instruction(libc::BPF_JMP | libc::BPF_JGT, highest, [count + 2, 0])];
+        program.extend(group.iter().zip((1..=count).rev()).map(is_it));
+        program.push(instruction(libc::BPF_JMP | libc::BPF_JA, later.len() as u32 + 1, [0, 0]));
+        program.push(instruction(libc::BPF_RET, answer, [0, 0]));
+        [program, later].concat()
+    });
+    [vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, [0, 0])], groups].concat()
+}
+
+/// A jump skips one number of instructions if its test holds, and the other if not.
+fn instruction(code: u32, k: u32, [jt, jf]: [u8; 2]) -> sock_filter {
+    sock_filter { code: code as u16, jt, jf, k }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer_of(program: &[sock_filter], number: u32) -> Option<u32> {
+        let mut at = 1;
+        loop {
+            let sock_filter { code, jt, jf, k } = *program.get(at)?;
+            let holds = match u32::from(code) {
+                libc::BPF_RET => return Some(k),
+                code if code & 0xf0 == libc::BPF_JA => {
+                    at += k as usize;
+                    false
+                }
+                code if code & 0xf0 == libc::BPF_JGT => number > k,
+                _ => number == k,
+            };
+            at += 1 + usize::from(if holds { jt } else { jf });
+        }
     }
-    program
+
+    #[test]
+    fn each_listed_call_is_answered_and_no_other() {
+        for calls in (0..=FORBIDDEN.len()).map(|count| &FORBIDDEN[..count]) {
+            let program = answer_each(calls, 7);
+            for number in 0..FIRST_UNREVIEWED {
+                assert_eq!(
+                    answer_of(&program, number),
+                    calls.contains(&number.into()).then_some(7),
+                    "{number}"
+                );
+            }
+        }
+    }
 }

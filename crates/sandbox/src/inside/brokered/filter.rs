@@ -12,7 +12,7 @@ use seccompiler::{
 
 use super::{metadata, processes};
 use crate::Landlock;
-use crate::inside::seccomp::{Calls, argument, by_number, lists};
+use crate::inside::seccomp::{Calls, answer_each, argument, by_number, lists};
 
 const SYS_SETXATTRAT: c_long = 463;
 const SYS_REMOVEXATTRAT: c_long = 466;
@@ -139,9 +139,10 @@ fn pieces(landlock: Landlock) -> Result<BpfProgram, BackendError> {
     Ok([
         by_number(&absent),
         forbidden(Piece(usual), landlock)?.answering(failing(libc::EPERM))?,
-        Piece::default().always(UNSUPPORTED).answering(failing(libc::EOPNOTSUPP))?,
+        answer_each(UNSUPPORTED, failing(libc::EOPNOTSUPP)),
         ignored()?.answering(failing(0))?,
-        brokered(landlock)?.answering(libc::SECCOMP_RET_USER_NOTIF)?,
+        answer_each(&always_brokered(landlock), libc::SECCOMP_RET_USER_NOTIF),
+        sometimes_brokered()?.answering(libc::SECCOMP_RET_USER_NOTIF)?,
     ]
     .concat())
 }
@@ -201,7 +202,7 @@ fn ignored() -> Result<Piece, BackendError> {
     Ok(piece)
 }
 
-fn brokered(landlock: Landlock) -> Result<Piece, BackendError> {
+fn always_brokered(landlock: Landlock) -> Vec<c_long> {
     let sockets = [
         libc::SYS_socket,
         libc::SYS_connect,
@@ -212,7 +213,11 @@ fn brokered(landlock: Landlock) -> Result<Piece, BackendError> {
         libc::SYS_getsockname,
     ];
     let signals = if landlock.covers_signals() { &[][..] } else { &processes::SIGNALLING };
-    let mut piece = Piece::default().always(&sockets).always(metadata::CALLS).always(signals);
+    [&sockets, metadata::CALLS, signals].concat()
+}
+
+fn sometimes_brokered() -> Result<Piece, BackendError> {
+    let mut piece = Piece::default();
     for (call, target) in processes::STEERING {
         piece.when(call, &[(target, Ne, 0)])?;
     }

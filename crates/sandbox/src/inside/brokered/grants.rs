@@ -150,11 +150,16 @@ fn entries(
     path: &Path,
     directory: &OwnedFd,
 ) -> io::Result<impl Iterator<Item = io::Result<(PathBuf, OwnedFd, FileType)>>> {
-    let open = |listed: std::fs::DirEntry| match openat(&*directory, listed.file_name(), ENTRY, Mode::empty())
-    {
-        Err(Errno::NOENT | Errno::ACCESS) => Ok(None),
-        Err(error) => Err(error.into()),
-        Ok(entry) => kind_of(&entry).map(|kind| Some((listed.path(), entry, kind))),
+    let open = |listed: std::fs::DirEntry| {
+        // The flag vouches for a directory, which saves asking.
+        let is_directory = listed.file_type().is_ok_and(|it| it.is_dir());
+        let flags = if is_directory { ENTRY | OFlags::DIRECTORY } else { ENTRY };
+        match openat(&*directory, listed.file_name(), flags, Mode::empty()) {
+            Err(Errno::NOENT | Errno::ACCESS | Errno::NOTDIR) => Ok(None),
+            Err(error) => Err(error.into()),
+            Ok(entry) if is_directory => Ok(Some((listed.path(), entry, FileType::Directory))),
+            Ok(entry) => kind_of(&entry).map(|kind| Some((listed.path(), entry, kind))),
+        }
     };
     let is_link = |listed: &std::fs::DirEntry| listed.file_type().is_ok_and(|it| it.is_symlink());
     let listing = std::fs::read_dir(path)?.filter(move |listed| !listed.as_ref().is_ok_and(is_link));
