@@ -9,6 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use ring::hmac;
+use subtle::ConstantTimeEq;
 
 use crate::error::at;
 use crate::{Error, RunId};
@@ -64,10 +65,11 @@ impl Chain {
         [OPENING, &link, CLOSING].into_iter().for_each(|part| lines.extend_from_slice(part));
     }
 
+    // In constant time: whoever can watch the comparison learns the link.
     pub(crate) fn follows(&mut self, line: &[u8]) -> bool {
         let parts = line.strip_suffix(CLOSING).and_then(|rest| rest.split_last_chunk::<LINK_DIGITS>());
         parts.is_some_and(|(rest, link)| {
-            rest.strip_suffix(OPENING).is_some_and(|body| self.advance(body) == *link)
+            rest.strip_suffix(OPENING).is_some_and(|body| self.advance(body).ct_eq(link).into())
         })
     }
 
