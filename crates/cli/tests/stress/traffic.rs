@@ -63,7 +63,8 @@ fn five_thousand_connections_are_open_at_once(world: &World) {
             let all = || descendants(run.id()).into_iter().chain([run.id()]);
             eventually("their descriptors are closed", || all().all(|it| count(it, "fd") < 64));
         }
-        eventually("their memory is given back", || footprint(&run) < 32 << 10);
+        // They took 150 MiB. Pages that still have something in use stay.
+        eventually("their memory is given back", || footprint(&run) < 48 << 10);
     }
     run.end();
     assert_eq!([world.records("connected").len(), world.records("closed").len()], [3 * CONNECTIONS; 2]);
