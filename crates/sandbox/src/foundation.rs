@@ -15,7 +15,7 @@ impl Foundation {
         for mount in likely {
             let is_harmless = matches!(
                 mount.kind,
-                Kind::Bind { access: Access::Read | Access::Device, owner: None, .. }
+                Kind::Bind { access: Access::Read | Access::Device, .. }
                     | Kind::Link { .. }
                     | Kind::Temporary { .. }
                     | Kind::Proc

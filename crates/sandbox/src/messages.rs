@@ -60,7 +60,7 @@ pub(crate) enum Order {
         on_terminal: [bool; 3],
         processors: Processors,
     },
-    /// Before `Build`, at most once, and not for a run that root starts.
+    /// Before `Build`, at most once.
     Lay(Vec<Mount>),
     Start,
     /// To the command, or, like a key on the terminal, to the whole foreground job.

@@ -79,7 +79,7 @@ impl Sandbox {
     /// Starts `helper`, which makes the namespaces and then waits for a plan.
     pub fn new(helper: &Path, identity: Identity) -> Result<Self, Failure> {
         let mut sandbox = Self::ask(helper, &Request::Launch(identity), &[])?.apart();
-        sandbox.foundation = identity.stand_in.is_none().then(Foundation::default);
+        sandbox.foundation = Some(Foundation::default());
         Ok(sandbox)
     }
 

@@ -30,6 +30,8 @@ pub enum Fault {
     NoLogin,
     #[error("its file has no {0}")]
     NoField(String),
+    #[error("it would be the whole of {}, which holds NAME=VALUE lines", .0.display())]
+    WholeFile(PathBuf),
     #[error("{0}")]
     Unclear(String),
     /// It is not what its kind needs.
@@ -59,6 +61,9 @@ impl Error {
             }
             Fault::Empty | Fault::TooLong | Fault::NotOneLine | Fault::NotText => {
                 "its source must hold the credential and nothing else".into()
+            }
+            Fault::WholeFile(path) => {
+                format!("name its line: from.field = \"{}#{}\"", path.display(), self.name)
             }
             Fault::Shape { hint, .. } => (*hint).into(),
             Fault::Unclear(_) => {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::first_login::Entrance;
 use crate::placeholder::{SHORTEST_RECOGNISED, placeholder};
+use crate::settings::{assignments, is_secret_name};
 use crate::{Error, Fault, Source, Value, aws, google, login, postgres, ssh};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -88,10 +89,15 @@ impl Secret {
 
 fn material(described: Described<'_>) -> Result<(String, Material, StandIn), Fault> {
     let Described { name, rule, source, known_hosts, agent, remedy } = described;
+    let file = if let Source::File(path) = &source { Some(path.clone()) } else { None };
     let text = source.read()?;
     let text = text.expose();
     match &rule.kind {
         SecretKind::Token { header, query } => {
+            let is_cookie = header.as_ref().is_some_and(|it| it.eq_ignore_ascii_case("cookie"));
+            if let Some(path) = file.filter(|_| !is_cookie && sets_a_variable(text, name)) {
+                return Err(Fault::WholeFile(path));
+            }
             let value = Value::one_line(text)?;
             let held = placeholder(name, value.expose());
             let is_too_short = value.expose().len() < SHORTEST_RECOGNISED;
@@ -111,12 +117,39 @@ fn material(described: Described<'_>) -> Result<(String, Material, StandIn), Fau
     }
 }
 
+/// Whether this is a `.env` file. A token may have a `=` too: as padding, or as in `sv=2024&sig=...`.
+fn sets_a_variable(text: &str, name: &str) -> bool {
+    assignments(text).any(|(key, value)| {
+        let is_a_name = !key.is_empty() && key.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+        let is_telling =
+            key.eq_ignore_ascii_case(name) || is_secret_name(key) || key == key.to_ascii_uppercase();
+        is_a_name && is_telling && (key == name || value.bytes().any(|it| it != b'='))
+    })
+}
+
 impl StandIn {
     pub(crate) fn variable(name: &str, value: &str) -> Self {
         Self {
             variables: vec![(name.to_owned(), value.to_owned())],
             file: format!("{value}\n"),
             ..Self::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_variables_is_told_from_a_token_with_an_equals_sign() {
+        for file in
+            ["GH=made-up", "GH=", "export OTHER='made-up'\r\n", "# note\napi_key = made-up", "gh=made-up"]
+        {
+            assert!(sets_a_variable(file, "GH"), "{file}");
+        }
+        for token in ["made-up", "bWFkZUtleQ==", "MFRGG===\n", "sv=2024&sig=made-up", "Token token=made-up"] {
+            assert!(!sets_a_variable(token, "GH"), "{token}");
         }
     }
 }

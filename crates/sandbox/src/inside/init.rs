@@ -42,11 +42,11 @@ pub(super) fn run(
     // While the supervisor is still making the plan.
     let (root, filter) = (Root::create()?, seccomp::compile(identity).during(Step::Seccomp)?);
     identity::forbid_new_privileges().during(Step::Capabilities)?;
-    // Root's launcher needs the plan before it can make the network.
-    let network = identity.stand_in.is_none().then(|| Network::join(launcher)).transpose()?;
-    root.make_spares(network.is_some());
+    // Root's launcher stays outside the user namespace, to open the paths.
+    let network = if identity.stand_in.is_some() { Network::create() } else { Network::join(launcher) }?;
+    root.make_spares();
     let (foundation, Given { plan, warden, streams, cgroups, processors }) =
-        lay_foundation(&root, supervisor)?;
+        lay_foundation(&root, supervisor, launcher, identity)?;
     let rest = foundation.rest_of(&plan).filter(|_| plan.identity == identity && plan.room.is_none());
     let rest: Vec<Mount> = rest.ok_or_else(out_of_turn)?.into_iter().cloned().collect();
     rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Namespaces)?;
@@ -108,15 +108,19 @@ pub(super) struct Given {
 }
 
 /// Until the plan comes.
-fn lay_foundation(root: &Root, supervisor: &Channel) -> Result<(Foundation, Given), Failure> {
-    match supervisor.receive().during(Step::Communicate)? {
-        (Order::Lay(mounts), _) => {
-            let sources = Sources::open(&mounts)?.into_trees();
-            mounts.iter().zip(sources).try_for_each(|(mount, source)| root.add(mount, source))?;
-            Ok((Foundation(mounts), receive_plan(supervisor)?))
-        }
-        order => Ok((Foundation::default(), plan_in(order)?)),
-    }
+fn lay_foundation(
+    root: &Root,
+    supervisor: &Channel,
+    launcher: &Channel,
+    identity: Identity,
+) -> Result<(Foundation, Given), Failure> {
+    let (mounts, given) = match supervisor.receive().during(Step::Communicate)? {
+        (Order::Lay(mounts), _) => (mounts, None),
+        order => (Vec::new(), Some(plan_in(order)?)),
+    };
+    let sources = Sources::obtain(&mounts, identity, launcher)?.into_trees();
+    mounts.iter().zip(sources).try_for_each(|(mount, source)| root.add(mount, source))?;
+    Ok((Foundation(mounts), given.map_or_else(|| receive_plan(supervisor), Ok)?))
 }
 
 pub(super) fn receive_plan(supervisor: &Channel) -> Result<Given, Failure> {
@@ -153,42 +157,32 @@ fn own_places() -> io::Result<[File; 3]> {
 
 fn build_root(
     mut root: Root,
-    network: Option<Network>,
+    network: Network,
     supervisor: &Channel,
     launcher: &Channel,
     plan: &Plan,
     mounts: &[Mount],
 ) -> Result<(), Failure> {
-    let sources = match plan.identity.stand_in {
-        Some(_) => launcher
-            .send(&mounts, &[])
-            .and_then(|()| Sources::receive(mounts, launcher))
-            .during(Step::Communicate)?,
-        None => Sources::open(mounts)?,
-    };
+    let sources = Sources::obtain(mounts, plan.identity, launcher)?;
     let scratch = plan.bounds.scratch.map(|bytes| root.share_scratch(bytes)).transpose()?;
-    let (mut last, mut late_files) = (Vec::new(), Vec::new());
+    let mut late_files = Vec::new();
     let late_count = mounts.iter().filter(|mount| mount.kind == Kind::Late).count();
     for (mount, source) in mounts.iter().zip(sources.into_trees()) {
-        match mount.kind {
-            // A sysfs shows the interfaces of the network namespace in which it was mounted.
-            Kind::Sys => last.push(mount),
-            Kind::Late => {
-                late_files.push(root.add_late(mount)?);
-                if late_files.len() == late_count {
-                    let files: Vec<_> = late_files.iter().map(AsFd::as_fd).collect();
-                    supervisor.send(&Report::LateFiles, &files).during(Step::Communicate)?;
-                }
-            }
-            _ => root.add(mount, source)?,
+        if mount.kind != Kind::Late {
+            root.add(mount, source)?;
+            continue;
+        }
+        late_files.push(root.add_late(mount)?);
+        if late_files.len() == late_count {
+            let files: Vec<_> = late_files.iter().map(AsFd::as_fd).collect();
+            supervisor.send(&Report::LateFiles, &files).during(Step::Communicate)?;
         }
     }
 
-    network.map_or_else(|| Network::join(launcher), Ok)?.hand_over(supervisor, plan)?;
+    network.hand_over(supervisor, plan)?;
     if let Some(scratch) = scratch {
         supervisor.send(&Report::Scratch, &[scratch.as_fd()]).during(Step::Communicate)?;
     }
-    last.into_iter().try_for_each(|mount| root.add(mount, Vec::new()))?;
     root.pivot()
 }
 

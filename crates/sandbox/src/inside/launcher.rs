@@ -1,7 +1,7 @@
 //! The launcher: forks init into new namespaces, does the slow steps for it, and exits.
 //!
-//! It makes the network namespace while init waits for the plan, and detaches the host's root while init
-//! confines itself.
+//! While init waits for the plan, it makes the network namespace or, for root, opens the paths to mount. It
+//! detaches the host's root while init confines itself.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -15,7 +15,7 @@ use super::sources::{Mappings, Sources};
 use super::{finish, init, root};
 use crate::channel::Channel;
 use crate::failure::During;
-use crate::{Failure, Identity, Mount, Step};
+use crate::{Failure, Identity, Step};
 
 /// Beside its user namespace.
 pub(super) const INIT_NAMESPACES: Namespaces = Namespaces::NEWNS
@@ -44,15 +44,17 @@ fn assist(
     user_namespace: &File,
     identity: Identity,
 ) -> Result<(), Failure> {
-    if let Some(stand_in) = identity.stand_in {
-        // Only root can map a mount's owners, so the plan's paths are opened before this stops being root.
-        let mappings = Mappings::new(process, stand_in)?;
-        let (mounts, _) = init.receive::<Vec<Mount>>().during(Step::Communicate)?;
-        Sources::open_as_root(&mounts, mappings)?.send(init).during(Step::Communicate)?;
+    match identity.stand_in {
+        Some(stand_in) => {
+            // Only root can map a mount's owners, so the plan's paths are opened before this stops being root.
+            Sources::serve(init, Mappings::new(process, stand_in)?)?;
+            identity::join(user_namespace)?;
+        }
+        None => {
+            identity::join(user_namespace)?;
+            Network::create()?.send(init).during(Step::Communicate)?;
+        }
     }
-    identity::join(user_namespace)?;
-    let network = Network::create()?;
-    network.send(init).during(Step::Communicate)?;
 
     let ((), namespace) = init.receive().during(Step::Communicate)?;
     let namespace = namespace.first().ok_or_else(init::out_of_turn)?;

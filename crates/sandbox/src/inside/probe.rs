@@ -78,7 +78,7 @@ fn overlay(
     identity: Identity,
 ) -> Result<(), Failure> {
     let mounts = std::slice::from_ref(mount);
-    let as_root = |stand_in| Sources::open_as_root(mounts, Mappings::new(process, stand_in)?);
+    let as_root = |stand_in| Sources::open_as_root(mounts, &mut Mappings::new(process, stand_in)?);
     let mapped = identity.stand_in.map(as_root).transpose()?;
     if let Side::Outside { .. } =
         identity::fork(process, supervisor, identity, INIT_NAMESPACES, Step::Namespaces)?

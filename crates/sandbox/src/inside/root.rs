@@ -98,12 +98,10 @@ impl Root {
     }
 
     /// Makes what nearly every plan has. One that fails now is tried again, and explained, when it is needed.
-    pub(super) fn make_spares(&self, has_network: bool) {
+    /// Call it in the run's network namespace, whose interfaces its sysfs will show.
+    pub(super) fn make_spares(&self) {
         let temporary = SPARE_MODES.map(|mode| Kind::Temporary { mode });
-        let kinds = [Kind::Proc, Kind::Terminals]
-            .into_iter()
-            .chain(has_network.then_some(Kind::Sys))
-            .chain(temporary);
+        let kinds = [Kind::Proc, Kind::Terminals, Kind::Sys].into_iter().chain(temporary);
         self.spares.replace(kinds.filter_map(|kind| fresh(&kind).ok().map(|it| (kind, it))).collect());
     }
 

@@ -14,7 +14,7 @@ use rustix::mount::{MountAttrFlags as Attr, OpenTreeFlags, open_tree};
 use super::identity::owner_mapping;
 use crate::channel::{Channel, MAX_DESCRIPTORS};
 use crate::failure::During;
-use crate::{Access, Failure, Kind, Mount, Owner, Step};
+use crate::{Access, Failure, Identity, Kind, Mount, Owner, Step};
 
 /// The trees of each of the plan's mounts.
 #[derive(Debug)]
@@ -54,7 +54,7 @@ impl Sources {
     }
 
     /// Also makes the files of each tree's owner appear as the run's.
-    pub(super) fn open_as_root(mounts: &[Mount], mut mappings: Mappings<'_>) -> Result<Self, Failure> {
+    pub(super) fn open_as_root(mounts: &[Mount], mappings: &mut Mappings<'_>) -> Result<Self, Failure> {
         let sources = Self::open(mounts).map_err(|failure| match failure.errno {
             Some(libc::EPERM) => Failure { step: Step::LeaveRoot, ..failure },
             _ => failure,
@@ -70,12 +70,29 @@ impl Sources {
         Ok(sources)
     }
 
-    pub(super) fn send(self, init: &Channel) -> io::Result<()> {
+    /// In root's launcher: answers [`obtain`](Self::obtain), once for the foundation and once for the rest.
+    pub(super) fn serve(init: &Channel, mut mappings: Mappings<'_>) -> Result<(), Failure> {
+        for _ in 0..2 {
+            let (mounts, _) = init.receive::<Vec<Mount>>().during(Step::Communicate)?;
+            Self::open_as_root(&mounts, &mut mappings)?.send(init).during(Step::Communicate)?;
+        }
+        Ok(())
+    }
+
+    /// In init, which cannot open root's paths itself.
+    pub(super) fn obtain(mounts: &[Mount], identity: Identity, launcher: &Channel) -> Result<Self, Failure> {
+        if identity.stand_in.is_none() {
+            return Self::open(mounts);
+        }
+        launcher.send(&mounts, &[]).and_then(|()| Self::receive(mounts, launcher)).during(Step::Communicate)
+    }
+
+    fn send(self, init: &Channel) -> io::Result<()> {
         let trees: Vec<_> = self.0.iter().flatten().map(AsFd::as_fd).collect();
         trees.chunks(MAX_DESCRIPTORS).try_for_each(|some| init.send(&(), some))
     }
 
-    pub(super) fn receive(mounts: &[Mount], launcher: &Channel) -> io::Result<Self> {
+    fn receive(mounts: &[Mount], launcher: &Channel) -> io::Result<Self> {
         let mut received = Vec::new().into_iter();
         let mut next = || {
             if received.len() == 0 {

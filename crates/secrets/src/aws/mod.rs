@@ -14,8 +14,8 @@ use crate::settings::Assignment;
 use crate::{Fault, Secret, StandIn, Value};
 
 pub const VARIABLES: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
-/// As a `credential_process` prints them.
 pub(crate) const PLACEHOLDER_ID: &str = "AKIACAISSON";
+/// As a `credential_process` prints them.
 const JSON_FIELDS: [&str; 3] = ["AccessKeyId", "SecretAccessKey", "SessionToken"];
 const HINT: &str = "give a credentials file, or a command such as `aws configure export-credentials`";
 
@@ -35,12 +35,11 @@ pub(crate) fn read(
 ) -> Result<(String, Material, StandIn), Fault> {
     let profile = profile.unwrap_or("default");
     let json: Json = serde_json::from_str(text).unwrap_or_default();
-    let [id, secret, session] = [0, 1, 2].map(|at| {
-        json[JSON_FIELDS[at]]
-            .as_str()
-            .or_else(|| setting(text, profile, VARIABLES[at]))
-            .filter(|it| !it.is_empty())
+    let [id, secret, session] = [0, 1, 2].map(|at| match json[JSON_FIELDS[at]].as_str() {
+        None => setting(text, profile, VARIABLES[at]),
+        found => Ok(found),
     });
+    let [id, secret, session] = [id?, secret?, session?].map(|found| found.filter(|it| !it.is_empty()));
     let missing =
         || Fault::shape(format!("it has no access key with its secret for the profile `{profile}`"), HINT);
     let (id, secret) = id.zip(secret).ok_or_else(missing)?;
@@ -59,15 +58,18 @@ pub(crate) fn read(
 }
 
 /// From a credentials file, or from `NAME=VALUE` lines before any section.
-fn setting<'a>(text: &'a str, profile: &str, name: &str) -> Option<&'a str> {
+fn setting<'a>(text: &'a str, profile: &str, name: &str) -> Result<Option<&'a str>, Fault> {
     let mut is_wanted = true;
-    text.lines().map(str::trim).find_map(|line| {
+    let found = text.lines().map(str::trim).find_map(|line| {
         if let Some((section, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             is_wanted = section.trim().trim_start_matches("profile ") == profile;
         }
-        let Assignment { key, value, doubt, .. } = Assignment::all_in(line).next()?;
-        (is_wanted && doubt.is_none() && key.eq_ignore_ascii_case(name)).then_some(value)
-    })
+        Assignment::all_in(line).next().filter(|it| is_wanted && it.key.eq_ignore_ascii_case(name))
+    });
+    match found {
+        Some(Assignment { key, doubt: Some(doubt), .. }) => Err(Fault::Unclear(format!("{key} {doubt}"))),
+        found => Ok(found.map(|it| it.value)),
+    }
 }
 
 impl Key {
@@ -87,5 +89,19 @@ impl Key {
     pub(crate) fn stand_ins(&self, secret: &Secret) -> [String; 3] {
         let held = placeholder(&secret.name, self.secret.expose());
         [fitted(&secret.placeholder, self.id.expose().len()), held.clone(), held]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_in_doubt_is_refused_with_its_cause_unless_it_is_another_profiles() {
+        let key = "[default]\naws_access_key_id = AKIAMADEUP\naws_secret_access_key = made-up\n";
+        let doubtful = "aws_session_token = ${TOKEN}\n";
+        let fault = read("AWS", &format!("{key}{doubtful}"), None, false).unwrap_err();
+        assert!(fault.to_string().starts_with("aws_session_token refers to a variable"), "{fault}");
+        assert!(read("AWS", &format!("{key}[other]\n{doubtful}"), None, false).is_ok());
     }
 }

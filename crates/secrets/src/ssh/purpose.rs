@@ -70,3 +70,44 @@ impl Key {
             .then_some(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ssh_key::public::{Ed25519PublicKey, KeyData};
+    use ssh_key::{Algorithm, Signature};
+
+    use super::*;
+    use crate::ssh::Holder;
+
+    fn field(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+        [&(bytes.as_ref().len() as u32).to_be_bytes(), bytes.as_ref()].concat()
+    }
+
+    #[test]
+    fn fuzz_sign_requests() {
+        let [own, host] = [1, 2].map(|byte| KeyData::from(Ed25519PublicKey([byte; 32])));
+        let [own_field, host_field] =
+            [1, 2].map(|byte| field([field("ssh-ed25519"), field([byte; 32])].concat()));
+        let (public, host_keys) = (one_line(&own), vec![one_line(&host)]);
+        let key = Key { public, host_keys, signs_commits: true, holder: Holder::Agent("/none".into()) };
+        let signature = Signature::new(Algorithm::Ed25519, [0; 64]).unwrap();
+        let bind = SessionBind { host_key: host, session_id: vec![7; 32], signature, is_forwarding: false };
+        let bound = Session::Bound(Box::new(bind));
+
+        let (head, commit) =
+            ([field([7; 32]), vec![USERAUTH_REQUEST]].concat(), [b"SSHSIG", &field("git")[..]].concat());
+        let login = |method| {
+            let names = ["git", "ssh-connection", method].map(field).concat();
+            [&head[..], &names, &[1], &field("ssh-ed25519"), &own_field].concat()
+        };
+        let samples = [login("publickey"), [&login(HOST_BOUND)[..], &host_field].concat(), commit.clone()];
+        assert!(samples.iter().all(|sample| key.permits(&bound, sample).is_ok()));
+        let endings = [own_field.clone(), [own_field.clone(), host_field].concat()];
+        caisson_testkit::fuzz(&samples, |data| {
+            let is_login = data.starts_with(&head) && endings.iter().any(|it| data.ends_with(it));
+            assert!(key.permits(&bound, data).is_err() || is_login || data.starts_with(&commit));
+            assert_eq!(key.permits(&Session::Unbound, data).is_ok(), data.starts_with(&commit));
+            assert!(key.permits(&Session::Spoilt, data).is_err());
+        });
+    }
+}

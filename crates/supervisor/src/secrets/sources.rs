@@ -84,16 +84,6 @@ impl<'a> Sources<'a> {
         if let Some(directory) = path.filter(|path| self.profile.is_some() && path.is_dir()) {
             return Err(PathProblem::Missing.at(directory, None));
         }
-        let is_a_dotenv = |path: &&Path| [".env", ".env.local"].iter().any(|it| path.ends_with(it));
-        if let (Some(path), SecretSource::File(_), SecretKind::Token { .. }) =
-            (path.filter(is_a_dotenv), written, &self.rule.value.kind)
-        {
-            let path = path.display();
-            return Err(Error::refused(
-                format!("the secret {name} would be the whole of {path}"),
-                format!("name its line: from.field = \"{path}#{name}\""),
-            ));
-        }
         let mut source = source(outside, name, written, path, origin)?;
         if let (Source::Command(command), Some(_)) = (&mut source, self.profile) {
             command.stderr(std::process::Stdio::null());

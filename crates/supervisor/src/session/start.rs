@@ -9,6 +9,7 @@ use caisson_journal::{Ending, Event};
 use caisson_policy::{Backend, ChangesMode, Limit};
 use caisson_project::{Changes, Keeper, ProjectCopy};
 use caisson_sandbox::{Endpoints, Kind, Mount, Plan, Sandbox};
+use caisson_secrets::decoys::Decoy;
 use caisson_sys::signal::{Catcher, Signal};
 
 use super::{FOR_THE_COMMAND, FOR_THE_JOB, Session};
@@ -23,13 +24,15 @@ use crate::protection::{Boundary, reporter};
 use crate::questions::Questions;
 use crate::records::{policy_event, walls, words};
 use crate::relays::Budget;
+use crate::reservations::Reservations;
 use crate::room::Room;
+use crate::secrets::Gathered;
 use crate::sensors::Sensors;
 use crate::servers::Servers;
 use crate::state::private_directory;
 use crate::steward::Steward;
 use crate::streams::{self, Pipes};
-use crate::terminal::Terminal;
+use crate::terminal::{Terminal, UsersTerminal};
 use crate::view::{Unmounted, View};
 use crate::vm::Vm;
 use crate::{Command, Error, HeadStart, Prepared, backends, locked, network};
@@ -40,13 +43,8 @@ impl Session {
         let is_caissons_own_program = guess.is_some();
         // Dropped after the sandbox: only an empty cgroup can be removed.
         let cgroups;
-        let HeadStart { helper, obstacle, is_landlock: expects_landlock, mut sandbox, .. } =
-            HeadStart::for_command(&command, guess)?;
-        let mut prepared = Prepared::new(&command, obstacle.as_ref(), |likely| sandbox.begin_with(likely))?;
+        let (mut prepared, helper, mut sandbox) = prepare(&command, guess)?;
         let is_landlock = prepared.facts.choice.backend == Backend::Landlock;
-        if is_landlock != expects_landlock || !sandbox.can_build(&prepared.plan) {
-            sandbox = backends::launch(&helper, is_landlock)?;
-        }
         let mut room = is_landlock.then(|| move_in(&mut prepared)).transpose()?;
         let copy = room.as_mut().and_then(|it| it.1.copy.take());
         let notices = prepared.notices().to_vec();
@@ -56,9 +54,7 @@ impl Session {
         let facts = Arc::new(facts);
         let Facts { id, workspace, policy, view, .. } = &*facts;
         let mut sockets = network::publish(policy)?;
-        let reservations = view.commit(workspace)?;
-        vm.iter().try_for_each(Vm::commit)?;
-        secrets.first_logins.values().filter_map(|it| it.path.parent()).try_for_each(private_directory)?;
+        let reservations = make_places(&facts, vm.as_ref(), &secrets)?;
         let most_output = policy.rules.limits.get(Limit::Output);
         let streams::Arranged { inside, terminal, pipes, relays } =
             streams::arrange(command.streams, command.foreground, most_output.is_some(), plan.identity)?;
@@ -95,8 +91,6 @@ impl Session {
         let launch = || {
             let control = Server::listen(&workspace.state.live(), id)?;
             let inbox = Arc::new(Inbox::new().map_err(Error::Supervise)?);
-            let decoy_files: Vec<_> =
-                decoys.iter().map(|decoy| workspace.host.home.path.join(&decoy.path)).collect();
             let find_places = || facts.places.clone().map_or_else(|| warden.root().map(Places::below), Ok);
             let root = (!decoys.is_empty() || !view.untrusted.is_empty()).then(find_places).transpose();
             let boundary = Box::new(Boundary::new(
@@ -122,20 +116,12 @@ impl Session {
                 .map_err(Error::from)
                 .and_then(|watching| Ok((watching, root?)))
                 .map_err(|error| sandbox.last_words().map_or(error, Error::from))?;
-            let sensors = root
-                .map(|root| {
-                    Sensors::new(root, &decoy_files, &view.untrusted, policy.changes() == ChangesMode::Staged)
-                })
-                .transpose()?;
+            let sensors = root.map(|root| sensors(&facts, root, &decoys)).transpose()?;
             let queues = sensors.iter().flat_map(Sensors::queues).map(|queue| queue.try_clone_to_owned());
             let queues = queues.collect::<Result<_, _>>().map_err(Error::Supervise)?;
             let scratch = has_scratch.then(|| sandbox.scratch()).transpose()?.map(Arc::new);
-            let connect = |users| {
-                let master = Arc::new(sandbox.terminal()?);
-                events.watch_terminal(Arc::clone(&master));
-                Terminal::connect(users, master).map_err(Error::Supervise)
-            };
-            let terminal = terminal.map(connect).transpose()?;
+            let terminal =
+                terminal.map(|users| connect_terminal(&mut sandbox, &events, users)).transpose()?;
             sockets.extend(
                 has_agent.then(|| sandbox.socket()).transpose()?.map(|agent| (Role::SshAgent, agent)),
             );
@@ -167,16 +153,8 @@ impl Session {
                 upload: policy.rules.limits.get(Limit::Upload),
             };
             let gateway = Gateway::new(settings, sockets, services);
-            let caught = [&FOR_THE_JOB[..], &FOR_THE_COMMAND, &[Signal::WINCH, Signal::XFSZ]].concat();
-            let signals = command
-                .foreground
-                .then(|| Catcher::install(&caught))
-                .transpose()
-                .map_err(Error::Supervise)?;
-            let budget = most_output.map(|most| {
-                let steward = Arc::clone(&steward);
-                Budget { left: most.into(), when_spent: Box::new(move || steward.exceed(Limit::Output)) }
-            });
+            let signals = command.foreground.then(catch_signals).transpose()?;
+            let budget = most_output.map(|most| output_budget(&steward, most));
             let relays = relays.start(budget).map_err(Error::Supervise)?;
             command.agent.iter().try_for_each(|agent| agent.followers.join(id, sandbox.orders()))?;
             let gauges =
@@ -232,6 +210,47 @@ impl Session {
             events.note(&Event::ended(Ending::Failed));
         })
     }
+}
+
+/// Returns the helper's path too, and a helper that can build this plan.
+fn prepare(command: &Command, guess: Option<HeadStart>) -> Result<(Prepared, PathBuf, Sandbox), Error> {
+    let HeadStart { helper, obstacle, is_landlock: expects_landlock, mut sandbox, .. } =
+        HeadStart::for_command(command, guess)?;
+    let prepared = Prepared::new(command, obstacle.as_ref(), |likely| sandbox.begin_with(likely))?;
+    let is_landlock = prepared.facts.choice.backend == Backend::Landlock;
+    if is_landlock != expects_landlock || !sandbox.can_build(&prepared.plan) {
+        sandbox = backends::launch(&helper, is_landlock)?;
+    }
+    Ok((prepared, helper, sandbox))
+}
+
+/// What the run needs on the host.
+fn make_places(facts: &Facts, vm: Option<&Vm>, secrets: &Gathered) -> Result<Reservations, Error> {
+    let reservations = facts.view.commit(&facts.workspace)?;
+    vm.map_or(Ok(()), Vm::commit)?;
+    secrets.first_logins.values().filter_map(|it| it.path.parent()).try_for_each(private_directory)?;
+    Ok(reservations)
+}
+
+fn sensors(facts: &Facts, root: Places, decoys: &[Decoy]) -> Result<Sensors, Error> {
+    let files: Vec<_> = decoys.iter().map(|decoy| facts.workspace.host.home.path.join(&decoy.path)).collect();
+    Sensors::new(root, &files, &facts.view.untrusted, facts.policy.changes() == ChangesMode::Staged)
+}
+
+fn connect_terminal(sandbox: &mut Sandbox, events: &Events, users: UsersTerminal) -> Result<Terminal, Error> {
+    let master = Arc::new(sandbox.terminal()?);
+    events.watch_terminal(Arc::clone(&master));
+    Terminal::connect(users, master).map_err(Error::Supervise)
+}
+
+fn catch_signals() -> Result<Catcher, Error> {
+    let caught = [&FOR_THE_JOB[..], &FOR_THE_COMMAND, &[Signal::WINCH, Signal::XFSZ]].concat();
+    Catcher::install(&caught).map_err(Error::Supervise)
+}
+
+fn output_budget(steward: &Arc<Steward>, bytes: u64) -> Budget {
+    let steward = Arc::clone(steward);
+    Budget { left: bytes.into(), when_spent: Box::new(move || steward.exceed(Limit::Output)) }
 }
 
 fn write_stores(sandbox: &mut Sandbox, view: &View, trusted: &str) -> Result<(), Error> {
