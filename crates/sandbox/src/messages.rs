@@ -62,6 +62,8 @@ pub(crate) enum Order {
     },
     /// Before `Build`, at most once.
     Lay(Vec<Mount>),
+    /// In place of `Lay`, without namespaces: the file in which root's runs keep the names in `/etc`.
+    Recall(#[serde(with = "any_path")] PathBuf),
     Start,
     /// To the command, or, like a key on the terminal, to the whole foreground job.
     Signal {

@@ -134,6 +134,15 @@ impl Sandbox {
         }
     }
 
+    /// For a run without namespaces: names a file, out of every run's reach, in which its helper may keep what makes
+    /// the next start quicker. Call it at most once.
+    pub fn recall(&self, file: PathBuf) {
+        if self.foundation.is_none() {
+            // If the helper has failed, the next step hears why.
+            let _ = self.channel.send(&Order::Recall(file), &[]);
+        }
+    }
+
     pub fn can_build(&self, plan: &Plan) -> bool {
         self.foundation.as_ref().is_none_or(|foundation| foundation.rest_of(plan).is_some())
     }

@@ -9,7 +9,7 @@ use caisson_gateway::Proxies;
 use caisson_journal::{Event, RunId};
 use caisson_policy::{Backend, ChangesMode, Key, LayerName, Policy, Profile, Ruled};
 use caisson_sandbox::addresses::HOSTNAME;
-use caisson_sandbox::{Failure, Identity, Kind, Mount, Plan, Program, Step};
+use caisson_sandbox::{Failure, Identity, Kind, Mount, Plan, Program, Sandbox, Step};
 use caisson_secrets::decoys::Decoy;
 
 use crate::backends::Choice;
@@ -42,11 +42,11 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// `obstacle` is why the machine has no namespaces. `foresee` may hear early of mounts that are likely.
+    /// `obstacle` is why the machine has no namespaces. `helper` hears early of what it can begin on.
     pub(crate) fn new(
         command: &Command,
         obstacle: Option<&Failure>,
-        foresee: impl FnOnce(Vec<Mount>),
+        helper: Option<&mut Sandbox>,
     ) -> Result<Self, Error> {
         if let Some(name) = command.name.as_ref().filter(|name| !is_run_name(name) && command.agent.is_none())
         {
@@ -55,6 +55,9 @@ impl Prepared {
         let (workspace, loaded, for_server) = layers::for_command(command)?;
         let command = &*crate::jobs::with_its_words(command, &loaded.policy);
         let choice = Choice::make(&workspace, &loaded.policy, loaded.standalone.is_some(), obstacle)?;
+        if let Some(helper) = helper.as_ref().filter(|_| choice.backend == Backend::Landlock) {
+            helper.recall(workspace.state.etc_listings());
+        }
         let limiting = Limiting::choose(&loaded.policy, choice.backend)?;
         let binary = command
             .helper
@@ -63,11 +66,7 @@ impl Prepared {
             .map_err(Error::Supervise)?;
         let id = RunId::generate().map_err(Error::Supervise)?;
         let is_usual = choice.backend == Backend::Namespaces && limiting.bounds().scratch.is_none();
-        let foresee = |mounts| {
-            if is_usual {
-                foresee(mounts)
-            }
-        };
+        let foresee = |likely| helper.filter(|_| is_usual).map_or((), |helper| helper.begin_with(likely));
         let mut view = View::plan(&workspace, &loaded, Some(&binary), &id, foresee)?;
         let mut notices =
             [loaded.notices(), choice.notice().into_iter().collect(), std::mem::take(&mut view.notices)]

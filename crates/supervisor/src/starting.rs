@@ -14,7 +14,7 @@ impl Command {
     pub fn prepare(&self) -> Result<Prepared, Error> {
         let helper = self.helper.clone().map_or_else(this_program, Ok);
         let obstacle = helper.ok().and_then(|helper| crate::backends::obstacle(&helper, self.flags.backend));
-        let mut prepared = Prepared::new(self, obstacle.as_ref(), drop)?;
+        let mut prepared = Prepared::new(self, obstacle.as_ref(), None)?;
         if prepared.facts.choice.backend == Backend::Landlock {
             prepared.unmount(0)?;
         }

@@ -104,6 +104,10 @@ impl State {
         self.rooms().join(format!("{}-{number}", &key(project)[..6]))
     }
 
+    pub(crate) fn etc_listings(&self) -> PathBuf {
+        self.directory.path.join("etc-v1")
+    }
+
     pub(crate) fn rooms(&self) -> PathBuf {
         self.directory.path.join("rooms")
     }

@@ -1,6 +1,6 @@
 //! The back end without namespaces.
 
-use caisson_testkit::{CANARY, MOCK_HOST, MockHttp, MockTerminal, World, as_user_and_root, eventually};
+use caisson_testkit::{CANARY, MOCK_HOST, MockHttp, MockTerminal, Who, World, as_user_and_root, eventually};
 
 use crate::processes::running;
 use crate::{FINGERPRINT, first_commit, on_small_disk, web};
@@ -228,7 +228,26 @@ fn a_hide_in_etc_holds_beside_the_usual_ones(world: &World) {
     world.run(&format!("{STAGED} --hide /etc/extra/notes"), probe).exits(1).says("notes: Permission denied");
 }
 
+fn f3_what_only_root_can_read_in_etc_is_closed_from_the_next_start(world: &World) {
+    ["/etc/extra/deep/closing", "/etc/other/open"].iter().for_each(|file| world.write(file, CANARY));
+    // Only then are the names in a directory kept.
+    std::thread::sleep(std::time::Duration::from_millis(3100));
+    (0..3).for_each(|_| assert_eq!(world.run(STAGED, "cat /etc/extra/deep/closing").ok(), CANARY));
+    let (kept, is_root) = ("~/.local/state/caisson/etc-v1", world.who == Who::Root);
+    assert!(is_root || !world.exists(kept));
+
+    world.shell("chmod 600 /etc/extra/deep/closing; cp -p /etc/extra/deep/closing /etc/other/new").ok();
+    let closed = || {
+        ["extra/deep/closing", "other/new", "other/open"]
+            .map(|file| !world.run(STAGED, &format!("cat /etc/{file}")).status.success())
+    };
+    assert_eq!(closed(), [is_root, is_root, false]);
+    world.shell(&format!("truncate -s 100 {kept}")).ok();
+    assert_eq!(closed(), [is_root, is_root, false]);
+}
+
 as_user_and_root!(
+    f3_what_only_root_can_read_in_etc_is_closed_from_the_next_start,
     a_hide_in_etc_holds_beside_the_usual_ones,
     a_fresh_home_below_dev_shm_is_the_runs_own,
     init_keeps_the_host_out_of_reach_and_ordinary_calls_work,

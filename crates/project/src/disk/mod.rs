@@ -1,5 +1,6 @@
 //! Reading trees that a run can write. No link is followed, no FIFO blocks, and depth is no obstacle.
 
+mod clock;
 mod content;
 mod write;
 
@@ -13,9 +14,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
-use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::clock::{exact_clock, file_clock, hastened_file_clock};
 pub(crate) use self::content::{copy_content, same_content};
 pub use self::write::remove_tree;
 pub(crate) use self::write::{Content, Placement, write_whole};
@@ -176,18 +177,6 @@ impl Disk {
 /// One call in place of three. It may follow a link on the way, so it is only for comparing.
 pub(crate) fn glance(path: &Path) -> Option<Stat> {
     stat_at(CWD, path.as_os_str()).ok()
-}
-
-/// No entry that changes from now on gets an earlier time.
-pub(crate) fn file_clock() -> Time {
-    let now = clock_gettime(ClockId::RealtimeCoarse);
-    (now.tv_sec, now.tv_nsec)
-}
-
-/// No entry that has changed until now has a later time.
-pub(crate) fn exact_clock() -> Time {
-    let now = clock_gettime(ClockId::Realtime);
-    (now.tv_sec, now.tv_nsec)
 }
 
 pub(crate) fn has_writer(file: &File) -> bool {

@@ -24,7 +24,7 @@ use self::arrivals::{Past, Stay};
 use self::pace::Pace;
 use self::trail::Trail;
 use self::watch::{Interest, Watch};
-use crate::disk::{Disk, Time, exact_clock, file_clock, glance};
+use crate::disk::{Disk, Time, exact_clock, file_clock, glance, hastened_file_clock};
 use crate::error::{Error, Result};
 use crate::git::commits::Snapshot;
 use crate::git::config::MAX_CONFIG;
@@ -214,7 +214,7 @@ impl Keeper {
     /// Starts the watch. The command may start once this returns.
     pub fn start(mut self) -> Result<Watching> {
         let is_staged = self.survey.mode == ChangesMode::Staged;
-        while is_staged && file_clock() <= self.began && exact_clock() >= self.began {
+        while is_staged && hastened_file_clock() <= self.began && exact_clock() >= self.began {
             std::thread::sleep(Duration::from_micros(200));
         }
         self.phase = Phase::Running;

@@ -127,7 +127,7 @@ pub(super) fn receive_plan(supervisor: &Channel) -> Result<Given, Failure> {
     plan_in(supervisor.receive().during(Step::Communicate)?)
 }
 
-fn plan_in((order, descriptors): (Order, Vec<OwnedFd>)) -> Result<Given, Failure> {
+pub(super) fn plan_in((order, descriptors): (Order, Vec<OwnedFd>)) -> Result<Given, Failure> {
     let Order::Build { plan, terminal, on_terminal, processors } = order else { return Err(out_of_turn()) };
     let mut descriptors = descriptors.into_iter();
     let warden = ManuallyDrop::new(Channel::from(descriptors.next().ok_or_else(out_of_turn)?));
@@ -141,7 +141,7 @@ fn plan_in((order, descriptors): (Order, Vec<OwnedFd>)) -> Result<Given, Failure
     })
 }
 
-pub(super) fn open_terminal(supervisor: &Channel, streams: &Streams) -> Result<Option<Terminal>, Failure> {
+fn open_terminal(supervisor: &Channel, streams: &Streams) -> Result<Option<Terminal>, Failure> {
     let (master, terminal) =
         streams.terminal.then(Terminal::open).transpose().during(Step::Terminal)?.unzip();
     if let Some(master) = master {

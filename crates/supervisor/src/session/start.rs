@@ -216,7 +216,7 @@ impl Session {
 fn prepare(command: &Command, guess: Option<HeadStart>) -> Result<(Prepared, PathBuf, Sandbox), Error> {
     let HeadStart { helper, obstacle, is_landlock: expects_landlock, mut sandbox, .. } =
         HeadStart::for_command(command, guess)?;
-    let prepared = Prepared::new(command, obstacle.as_ref(), |likely| sandbox.begin_with(likely))?;
+    let prepared = Prepared::new(command, obstacle.as_ref(), Some(&mut sandbox))?;
     let is_landlock = prepared.facts.choice.backend == Backend::Landlock;
     if is_landlock != expects_landlock || !sandbox.can_build(&prepared.plan) {
         sandbox = backends::launch(&helper, is_landlock)?;

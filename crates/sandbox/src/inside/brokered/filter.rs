@@ -137,6 +137,8 @@ fn pieces(landlock: Landlock) -> Result<BpfProgram, BackendError> {
     absent.extend((!landlock.covers_signals()).then_some(libc::SYS_pidfd_send_signal));
     absent.extend((landlock.abi() < 3).then_some(libc::SYS_openat2));
     Ok([
+        // Only the check of the ABI. The kernel tries the filter out on the foreign one too, which this cuts short.
+        Piece::default().answering(failing(libc::EPERM))?,
         by_number(&absent),
         forbidden(Piece(usual), landlock)?.answering(failing(libc::EPERM))?,
         answer_each(UNSUPPORTED, failing(libc::EOPNOTSUPP)),

@@ -3,23 +3,24 @@
 //! Rights only add up along a path. So a tree that has an exception in it is granted entry by entry, and each
 //! directory on the way to the exception can at most be listed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsString;
 use std::io;
 use std::ops::Bound;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use landlock::{ABI, Access as _, AccessFs, AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat, openat2};
 use rustix::io::Errno;
 
+use super::listing::{Entry, list};
+use super::root_only::{ETC, RootOnly};
 use crate::failure::During;
 use crate::inside::landlock::{Rules, cause, rights};
 use crate::inside::terminal::Terminal;
 use crate::{Access, Failure, Kind, Landlock, Mount, RESOLVER_FILES, Step};
 
-const ETC: &str = "/etc";
 const ENTRY: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// The most that each path can be given: reading, or nothing.
@@ -30,7 +31,10 @@ pub(super) struct Grants {
     abi: ABI,
     pub rules: Rules,
     exceptions: Exceptions,
+    has_etc: bool,
     writable: Vec<PathBuf>,
+    /// Directories that have just been read.
+    listed: HashMap<PathBuf, Vec<Entry>>,
     /// Each by the path that the run uses.
     pub sockets: Vec<(PathBuf, OwnedFd)>,
 }
@@ -38,10 +42,10 @@ pub(super) struct Grants {
 impl Grants {
     /// Those of `/etc` as nearly every plan has it. They take a rule for each entry, so they are made while there is
     /// no plan yet. A failure now comes again, and is explained, when there is one.
-    pub(super) fn of_usual_etc(landlock: Landlock, root_only: &[Mount]) -> Option<Self> {
+    pub(super) fn of_usual_etc(landlock: Landlock, root_only: RootOnly) -> Option<Self> {
         let resolver = RESOLVER_FILES.iter().filter_map(|path| std::fs::canonicalize(path).ok());
-        let hidden: Vec<_> = resolver.map(hide).chain(root_only.iter().cloned()).collect();
-        let mut grants = Self::empty(landlock, exceptions_in(&hidden)).ok()?;
+        let hidden = resolver.chain(root_only.paths).map(|path| (path, None)).collect();
+        let mut grants = Self { listed: root_only.listed, ..Self::empty(landlock, hidden).ok()? };
         grants.add_tree(ETC.as_ref(), Access::Read).ok().map(|()| grants)
     }
 
@@ -51,44 +55,51 @@ impl Grants {
         let rules = Rules::new(abi, AccessFs::from_all(abi), AccessNet::from_all(abi))
             .map_err(cause)
             .during(Step::Landlock)?;
-        Ok(Self { abi, rules, exceptions, writable: Vec::new(), sockets: Vec::new() })
+        Ok(Self {
+            abi,
+            rules,
+            exceptions,
+            has_etc: false,
+            writable: Vec::new(),
+            listed: HashMap::new(),
+            sockets: Vec::new(),
+        })
     }
 
-    /// `usual_etc` is built on only if the plan would lead to the very same rules.
-    pub(super) fn of(
+    /// The rules that the plan's are to be [added](Self::add_plan) to: `usual_etc`, if the plan would lead to the very
+    /// same, or none.
+    pub(super) fn base_for(
         landlock: Landlock,
         mounts: &[Mount],
-        terminal: Option<&Terminal>,
         usual_etc: Option<Self>,
     ) -> Result<Self, Failure> {
-        let reads_etc = |it: &Mount| {
-            it.path == Path::new(ETC) && matches!(it.kind, Kind::Bind { access: Access::Read, .. })
-        };
         let exceptions = exceptions_in(mounts);
         let usual_etc = usual_etc.filter(|usual| {
             mounts.iter().any(reads_etc) && in_etc(&usual.exceptions).eq(in_etc(&exceptions))
         });
-        let has_etc = usual_etc.is_some();
-        let mut grants = match usual_etc {
-            Some(usual) => Self { exceptions, ..usual },
-            None => Self::empty(landlock, exceptions)?,
-        };
-        let abi = grants.abi;
+        match usual_etc {
+            Some(usual) => Ok(Self { exceptions, has_etc: true, ..usual }),
+            None => Self::empty(landlock, exceptions),
+        }
+    }
+
+    pub(super) fn add_plan(&mut self, mounts: &[Mount], terminal: Option<&Terminal>) -> Result<(), Failure> {
+        let (abi, has_etc) = (self.abi, self.has_etc);
         for Mount { path, kind, .. } in mounts.iter().filter(|it| !(has_etc && reads_etc(it))) {
             let granted = match kind {
-                Kind::Bind { access: Access::Socket, .. } => grants.add_socket(path, path),
-                Kind::Bind { access, .. } => grants.add_tree(path, *access),
-                Kind::Temporary { .. } => grants.add_tree(path, Access::Write),
+                Kind::Bind { access: Access::Socket, .. } => self.add_socket(path, path),
+                Kind::Bind { access, .. } => self.add_tree(path, *access),
+                Kind::Temporary { .. } => self.add_tree(path, Access::Write),
                 _ => Ok(()),
             };
             granted.during(Step::Grant(path.display().to_string()))?;
         }
         if let Some(terminal) = terminal {
             let allowed =
-                terminal.stream().and_then(|it| grants.rules.allow(it.as_fd(), rights(abi, Access::Device)));
+                terminal.stream().and_then(|it| self.rules.allow(it.as_fd(), rights(abi, Access::Device)));
             allowed.during(Step::Terminal)?;
         }
-        Ok(grants)
+        Ok(())
     }
 
     /// `path` has no link in it.
@@ -105,30 +116,57 @@ impl Grants {
 
     fn add_tree(&mut self, path: &Path, access: Access) -> io::Result<()> {
         let entry = find(path)?;
-        self.add(path, &entry, kind_of(&entry)?, access)
+        match FileType::from_raw_mode(fstat(&entry)?.st_mode) {
+            FileType::Symlink => Ok(()),
+            kind => self.add(path, &entry, kind == FileType::Directory, access),
+        }
     }
 
-    fn add(&mut self, path: &Path, entry: &OwnedFd, kind: FileType, access: Access) -> io::Result<()> {
-        let most = self.exceptions.get(path).copied().unwrap_or(Some(access));
-        let Some(access) = most.filter(|_| kind != FileType::Symlink) else { return Ok(()) };
+    fn add(&mut self, path: &Path, entry: &OwnedFd, is_directory: bool, access: Access) -> io::Result<()> {
+        let Some(access) = self.exceptions.get(path).copied().unwrap_or(Some(access)) else { return Ok(()) };
         let later = self.exceptions.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
-        let mut below = later.take_while(|(other, _)| other.starts_with(path));
-        let hides_a_directory = kind == FileType::Directory
-            && below.clone().any(|(other, most)| most.is_none() && other.is_dir());
-        if kind != FileType::Directory || !below.any(|(_, most)| *most != Some(access)) {
-            self.writable.extend((access == Access::Write).then(|| path.to_owned()));
-            return self.rules.allow_as(entry.as_fd(), kind == FileType::Directory, rights(self.abi, access));
+        let below = later.map_while(|(other, most)| Some((other, other.strip_prefix(path).ok()?, *most)));
+        if !is_directory || below.clone().all(|(.., most)| most == Some(access)) {
+            return self.add_whole(|| path.to_owned(), entry, is_directory, access);
         }
-        if !hides_a_directory {
-            self.rules.allow(entry.as_fd(), AccessFs::ReadDir.into())?;
+        if !below.clone().any(|(other, _, most)| most.is_none() && other.is_dir()) {
+            self.rules.allow_as(entry.as_fd(), true, AccessFs::ReadDir.into())?;
         }
-        let mut add =
-            |(path, entry, kind): (PathBuf, OwnedFd, FileType)| self.add(&path, &entry, kind, access);
-        match entries(path, entry) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
-            entries => entries?.try_for_each(|entry| add(entry?)),
+        let on_the_way: HashSet<_> =
+            below.filter_map(|(_, rest, _)| rest.iter().next()).map(OsString::from).collect();
+        let entries = match self.listed.remove(path).map_or_else(|| list(path), Ok) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
+            entries => entries?,
+        };
+        for Entry { name, is_directory } in entries {
+            // A rule on a link that has taken a file's place meanwhile gives nothing.
+            let flags = if is_directory { ENTRY | OFlags::DIRECTORY } else { ENTRY };
+            let inner = match openat(entry, &name, flags, Mode::empty()) {
+                Err(Errno::NOENT | Errno::ACCESS | Errno::NOTDIR) => continue,
+                inner => inner?,
+            };
+            match on_the_way.contains(name.as_os_str()) {
+                true => self.add(&path.join(name), &inner, is_directory, access)?,
+                false => self.add_whole(|| path.join(name), &inner, is_directory, access)?,
+            }
         }
+        Ok(())
     }
+
+    fn add_whole(
+        &mut self,
+        path: impl FnOnce() -> PathBuf,
+        entry: &OwnedFd,
+        is_directory: bool,
+        access: Access,
+    ) -> io::Result<()> {
+        self.writable.extend((access == Access::Write).then(path));
+        self.rules.allow_as(entry.as_fd(), is_directory, rights(self.abi, access))
+    }
+}
+
+fn reads_etc(mount: &Mount) -> bool {
+    mount.path == Path::new(ETC) && matches!(mount.kind, Kind::Bind { access: Access::Read, .. })
 }
 
 fn exceptions_in(mounts: &[Mount]) -> Exceptions {
@@ -139,56 +177,6 @@ fn exceptions_in(mounts: &[Mount]) -> Exceptions {
 
 fn in_etc(exceptions: &Exceptions) -> impl Iterator<Item = (&PathBuf, &Option<Access>)> {
     exceptions.iter().filter(|(path, _)| path.starts_with(ETC))
-}
-
-fn hide(path: PathBuf) -> Mount {
-    Mount { path, kind: Kind::Hide, on_private: false, reason: String::new() }
-}
-
-/// Those that are no links, and can be reached.
-fn entries(
-    path: &Path,
-    directory: &OwnedFd,
-) -> io::Result<impl Iterator<Item = io::Result<(PathBuf, OwnedFd, FileType)>>> {
-    let open = |listed: std::fs::DirEntry| {
-        // The flag vouches for a directory, which saves asking.
-        let is_directory = listed.file_type().is_ok_and(|it| it.is_dir());
-        let flags = if is_directory { ENTRY | OFlags::DIRECTORY } else { ENTRY };
-        match openat(&*directory, listed.file_name(), flags, Mode::empty()) {
-            Err(Errno::NOENT | Errno::ACCESS | Errno::NOTDIR) => Ok(None),
-            Err(error) => Err(error.into()),
-            Ok(entry) if is_directory => Ok(Some((listed.path(), entry, FileType::Directory))),
-            Ok(entry) => kind_of(&entry).map(|kind| Some((listed.path(), entry, kind))),
-        }
-    };
-    let is_link = |listed: &std::fs::DirEntry| listed.file_type().is_ok_and(|it| it.is_symlink());
-    let listing = std::fs::read_dir(path)?.filter(move |listed| !listed.as_ref().is_ok_and(is_link));
-    Ok(listing.filter_map(move |listed| listed.and_then(open).transpose()))
-}
-
-fn kind_of(entry: &OwnedFd) -> io::Result<FileType> {
-    Ok(FileType::from_raw_mode(fstat(entry)?.st_mode))
-}
-
-/// Root's run owns these, and must not read them. Other system directories are too large to search at each start.
-pub(super) fn root_only() -> Vec<Mount> {
-    let (mut waiting, mut found) =
-        (Vec::from_iter(rustix::process::geteuid().is_root().then(|| PathBuf::from(ETC))), Vec::new());
-    while let Some(directory) = waiting.pop() {
-        let Ok(entries) = std::fs::read_dir(&directory).and_then(Iterator::collect::<io::Result<Vec<_>>>)
-        else {
-            found.push(hide(directory));
-            continue;
-        };
-        for entry in entries.into_iter().filter(|it| !it.file_type().is_ok_and(|kind| kind.is_symlink())) {
-            match entry.metadata() {
-                Ok(it) if it.is_dir() && it.mode() & 0o005 == 0o005 => waiting.push(entry.path()),
-                Ok(it) if !it.is_dir() && it.mode() & 0o004 != 0 => {}
-                _ => found.push(hide(entry.path())),
-            }
-        }
-    }
-    found
 }
 
 /// The plan's paths have no links. One that is there now was put there since, by another run.

@@ -9,8 +9,10 @@ mod caller;
 mod filter;
 mod grants;
 mod layout;
+mod listing;
 mod metadata;
 mod processes;
+mod root_only;
 mod sockets;
 mod tcp;
 mod terminals;
@@ -21,6 +23,7 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
 
 use caisson_sys::notify::Listener;
 use caisson_sys::process::{Forked, Namespaces, SingleThreaded, exit_now};
@@ -28,21 +31,23 @@ use caisson_sys::signal::{self, Catcher, Signal};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, socketpair};
 use rustix::process::{
-    DumpableBehavior, Pid, Resource, Rlimit, WaitOptions, getpid, getppid, getrlimit, set_child_subreaper,
-    set_dumpable_behavior, set_parent_process_death_signal, setrlimit, setsid, test_kill_process, waitpid,
+    DumpableBehavior, Pid, Resource, Rlimit, WaitOptions, geteuid, getpid, getppid, getrlimit,
+    set_child_subreaper, set_dumpable_behavior, set_parent_process_death_signal, setrlimit, setsid,
+    test_kill_process, waitpid,
 };
 use rustix::thread::CapabilitySet;
 
 use self::broker::Broker;
 use self::grants::Grants;
-use super::init::{Given, open_terminal, out_of_turn, receive_plan, wait_for_start};
+use super::init::{Given, out_of_turn, plan_in, receive_plan, wait_for_start};
 use super::members::Members;
 use super::reaper::Reaper;
+use super::terminal::Terminal;
 use super::{bounds, command, finish, identity};
 use crate::channel::Channel;
 use crate::failure::During;
-use crate::messages::Report;
-use crate::{Failure, Landlock, Step};
+use crate::messages::{Order, Report};
+use crate::{Failure, Kind, Landlock, Mount, Step};
 
 /// A terminal sends these to whichever group the run puts in its foreground. Init is not PID 1, and would obey.
 const WITHSTOOD: [Signal; 6] =
@@ -102,15 +107,24 @@ fn serve(
 ) -> Result<(), Failure> {
     setsid().during(Step::Terminal)?;
     let filter = filter::compile(landlock).during(Step::Seccomp)?;
-    let root_only = grants::root_only();
-    let usual_etc = Grants::of_usual_etc(landlock, &root_only);
-    let Given { mut plan, warden, streams, cgroups, processors } = receive_plan(supervisor)?;
-    plan.mounts.extend(root_only);
+    let (Given { plan, warden, streams, cgroups, processors }, mut grants) =
+        await_plan(supervisor, landlock)?;
     let room = plan.room.as_ref().ok_or_else(out_of_turn)?;
+    let (master, terminal) =
+        streams.terminal.then(Terminal::open).transpose().during(Step::Terminal)?.unzip();
+    let children = Catcher::install(&WITHSTOOD).during(Step::Supervise)?;
+
+    // The command's process loads its filter while init makes the room. The two share the rules, which it takes on last.
+    processors.take_back().during(Step::Supervise)?;
+    let confine = |init: &Channel| {
+        bounds::take_on(plan.bounds, &cgroups).during(Step::Limits)?;
+        confine(init, &grants, &filter)
+    };
+    let command = command::start(process, &plan.program, streams, terminal.as_ref(), confine)?;
+
     let report = |report, all: &[OwnedFd]| {
         supervisor.send(&report, &all.iter().map(AsFd::as_fd).collect::<Vec<_>>()).during(Step::Communicate)
     };
-
     let late_files = layout::make(room, &plan.mounts)?;
     let ends = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);
     let ends = <[OwnedFd; 2]>::from(ends.during(Step::GatewaySockets)?);
@@ -119,8 +133,8 @@ fn serve(
     }
     report(Report::Handovers, &ends)?;
     let [_, handovers] = ends;
-    let terminal = open_terminal(supervisor, &streams)?;
-    let mut grants = Grants::of(landlock, &plan.mounts, terminal.as_ref(), usual_etc)?;
+    master.map_or(Ok(()), |master| report(Report::Terminal, &[master]))?;
+    grants.add_plan(&plan.mounts, terminal.as_ref())?;
     for path in &plan.sockets {
         let name = path.file_name().ok_or_else(out_of_turn)?;
         let directory = room.root.join(".caisson");
@@ -129,14 +143,7 @@ fn serve(
         report(Report::Socket, &[listener.during(Step::GatewaySockets)?.into()])?;
         grants.add_socket(&directory.join(name), path).during(Step::GatewaySockets)?;
     }
-    let children = Catcher::install(&WITHSTOOD).during(Step::Supervise)?;
 
-    processors.take_back().during(Step::Supervise)?;
-    let confine = |init: &Channel| {
-        bounds::take_on(plan.bounds, &cgroups).during(Step::Limits)?;
-        confine(init, &grants, &filter)
-    };
-    let command = command::start(process, &plan.program, streams, terminal.as_ref(), confine)?;
     let listener = take_listener(&command.line, command.pid)?;
     wait_for_start(supervisor)?;
     let command = command.release()?;
@@ -150,14 +157,35 @@ fn serve(
         .see_through()
 }
 
+/// Begins on the rules for `/etc` meanwhile.
+fn await_plan(supervisor: &Channel, landlock: Landlock) -> Result<(Given, Grants), Failure> {
+    let (listings, given) = match supervisor.receive().during(Step::Communicate)? {
+        (Order::Recall(listings), _) => (Some(listings), None),
+        order => (None, Some(plan_in(order)?)),
+    };
+    let root_only =
+        if geteuid().is_root() { root_only::search(listings.as_deref()) } else { Default::default() };
+    let hide = |path: &PathBuf| Mount {
+        path: path.clone(),
+        kind: Kind::Hide,
+        on_private: false,
+        reason: String::new(),
+    };
+    let hidden: Vec<_> = root_only.paths.iter().map(hide).collect();
+    let usual_etc = Grants::of_usual_etc(landlock, root_only);
+    let mut given = given.map_or_else(|| receive_plan(supervisor), Ok)?;
+    given.plan.mounts.extend(hidden);
+    Grants::base_for(landlock, &given.plan.mounts, usual_etc).map(|grants| (given, grants))
+}
+
 /// In the command's process. It goes on when init says so.
 fn confine(init: &Channel, grants: &Grants, filter: &[libc::sock_filter]) -> Result<(), Failure> {
     set_parent_process_death_signal(Some(Signal::KILL)).during(Step::Supervise)?;
     set_dumpable_behavior(DumpableBehavior::Dumpable).during(Step::Broker)?;
-    grants.rules.enforce().during(Step::Landlock)?;
     let listener = Listener::load(filter).during(Step::Seccomp)?;
     init.send(&None::<Failure>, &[listener.as_fd()]).during(Step::Communicate)?;
-    command::wait_for_release(init)
+    command::wait_for_release(init)?;
+    grants.rules.enforce().during(Step::Landlock)
 }
 
 fn take_listener(line: &Channel, child: Pid) -> Result<Listener, Failure> {
@@ -171,11 +199,13 @@ pub(super) fn try_out(process: &SingleThreaded) -> Result<(), Failure> {
     let landlock = available()?;
     drop_privileges()?;
     let (grants, filter) =
-        (Grants::of(landlock, &[], None, None)?, filter::compile(landlock).during(Step::Seccomp)?);
+        (Grants::base_for(landlock, &[], None)?, filter::compile(landlock).during(Step::Seccomp)?);
     let (ours, theirs) = Channel::pair().during(Step::Communicate)?;
     let Forked::Parent(child) = process.fork(Namespaces::empty()).during(Step::Supervise)? else {
         drop(ours);
-        match confine(&theirs, &grants, &filter) {
+        // The wait for its call would not hear of a later failure.
+        match grants.rules.enforce().during(Step::Landlock).and_then(|()| confine(&theirs, &grants, &filter))
+        {
             Ok(()) => drop(generated_directory()),
             Err(failure) => drop(theirs.send(&Some(failure), &[])),
         }
