@@ -63,7 +63,7 @@ impl Error {
                 "its source must hold the credential and nothing else".into()
             }
             Fault::WholeFile(path) => {
-                format!("name its line: from.field = \"{}#{}\"", path.display(), self.name)
+                format!("name the line, as in from.field = \"{}#{}\"", path.display(), self.name)
             }
             Fault::Shape { hint, .. } => (*hint).into(),
             Fault::Unclear(_) => {

@@ -1,6 +1,6 @@
 //! One secret: what was read, and what the run is given in its place.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use caisson_policy::{Rule, SecretKind};
 use serde::{Deserialize, Serialize};
@@ -94,8 +94,7 @@ fn material(described: Described<'_>) -> Result<(String, Material, StandIn), Fau
     let text = text.expose();
     match &rule.kind {
         SecretKind::Token { header, query } => {
-            let is_cookie = header.as_ref().is_some_and(|it| it.eq_ignore_ascii_case("cookie"));
-            if let Some(path) = file.filter(|_| !is_cookie && sets_a_variable(text, name)) {
+            if let Some(path) = file.filter(|path| sets_variables(path, text, name)) {
                 return Err(Fault::WholeFile(path));
             }
             let value = Value::one_line(text)?;
@@ -117,14 +116,16 @@ fn material(described: Described<'_>) -> Result<(String, Material, StandIn), Fau
     }
 }
 
-/// Whether this is a `.env` file. A token may have a `=` too: as padding, or as in `sv=2024&sig=...`.
-fn sets_a_variable(text: &str, name: &str) -> bool {
-    assignments(text).any(|(key, value)| {
-        let is_a_name = !key.is_empty() && key.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
-        let is_telling =
-            key.eq_ignore_ascii_case(name) || is_secret_name(key) || key == key.to_ascii_uppercase();
-        is_a_name && is_telling && (key == name || value.bytes().any(|it| it != b'='))
-    })
+/// Whether this is a `.env` file. A token may have a `=` too: as padding, or as in `key=...`.
+fn sets_variables(path: &Path, text: &str, name: &str) -> bool {
+    let file = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_called_one = file.starts_with(".env") || file.ends_with(".env");
+    let is_a_variable = |key: &str| {
+        key.contains('_')
+            && key.bytes().all(|it| it.is_ascii_uppercase() || it == b'_')
+            && is_secret_name(key)
+    };
+    assignments(text).any(|(key, _)| is_called_one || key == name || is_a_variable(key))
 }
 
 impl StandIn {
@@ -143,13 +144,15 @@ mod tests {
 
     #[test]
     fn a_file_of_variables_is_told_from_a_token_with_an_equals_sign() {
-        for file in
-            ["GH=made-up", "GH=", "export OTHER='made-up'\r\n", "# note\napi_key = made-up", "gh=made-up"]
-        {
-            assert!(sets_a_variable(file, "GH"), "{file}");
+        let judge = |file: &str, text| sets_variables(file.as_ref(), text, "GH");
+        for text in ["GH=made-up", "GH=", "# note\r\nexport OTHER_TOKEN='made-up'\r\n"] {
+            assert!(judge("secrets.txt", text), "{text}");
         }
-        for token in ["made-up", "bWFkZUtleQ==", "MFRGG===\n", "sv=2024&sig=made-up", "Token token=made-up"] {
-            assert!(!sets_a_variable(token, "GH"), "{token}");
+        for text in ["bWFkZUtleQ==", "MFRGG===\n", "key=made-up", "X7=made-up", "sv=2024&sig=made-up"] {
+            assert!(!judge("token", text), "{text}");
         }
+        assert!(
+            judge(".env.local", "openai=made-up") && judge("prod.env", "a=b") && !judge(".env", "made-up")
+        );
     }
 }

@@ -134,6 +134,8 @@ pub enum PathProblem {
     ReadOnlyProject,
     #[error("there is no such path, though the project has one like it")]
     LeadingSlash,
+    #[error("nothing in /proc or /sys can be hidden")]
+    KernelsOwn,
 }
 
 impl PathProblem {
@@ -162,6 +164,7 @@ impl PathProblem {
             Self::LeadingSlash => {
                 "leave out the first slash: with it, a path starts at the root of the file system".into()
             }
+            Self::KernelsOwn => "remove the rule; with --backend vm, both are the guest's own".into(),
             Self::ReadOnlyProject => "remove the grant, or use --staged".into(),
             Self::Malformed(_) => "correct the file, or move it aside".into(),
             Self::NotAFile => "use a plain file".into(),

@@ -98,6 +98,8 @@ fn f5_a_rule_that_cannot_be_enforced_refuses_the_start(world: &World) {
         .run("--write ~/Documents --protect ~/Documents/absent", "touch ran")
         .refused("can only hold a path that exists");
     world.run("--hide /secret", "touch ran").refused("first slash");
+    world.run("--hide /proc/cpuinfo", "touch ran").refused("can be hidden");
+    world.run("--hide /etc/../sys/kernel", "touch ran").refused("can be hidden");
     world.run("--hide secrte", "true").says("there is no").ok();
     world.run("--hide {a,b}", "touch ran").refused("braces");
     world.run("--changes none --write .", "touch ran").refused("read-only");

@@ -234,7 +234,8 @@ fn f3_what_only_root_can_read_in_etc_is_closed_from_the_next_start(world: &World
     std::thread::sleep(std::time::Duration::from_millis(3100));
     (0..3).for_each(|_| assert_eq!(world.run(STAGED, "cat /etc/extra/deep/closing").ok(), CANARY));
     let (kept, is_root) = ("~/.local/state/caisson/etc-v1", world.who == Who::Root);
-    assert!(is_root || !world.exists(kept));
+    let knows_mounts = world.shell("printf '6.8\\n%s' $(uname -r) | sort -VC").status.success();
+    assert_eq!(world.exists(kept), is_root && knows_mounts);
 
     world.shell("chmod 600 /etc/extra/deep/closing; cp -p /etc/extra/deep/closing /etc/other/new").ok();
     let closed = || {

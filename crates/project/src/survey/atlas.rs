@@ -198,13 +198,15 @@ impl Atlas {
     /// Compares stored listings with the disk, so that a walk can pass over the trees in which nothing
     /// has changed and nothing is notable. With `nearest`, the others are taken to be as they were.
     pub(crate) fn check(&mut self, top: &Path, nearest: Option<usize>, walk: u32) {
-        let Some(opened) = (!self.rows.is_empty()).then(|| File::open(top).ok()).flatten() else { return };
-        let top = [top.as_os_str().as_bytes(), b"/"].concat();
+        if self.rows.is_empty() {
+            return;
+        }
+        let prefix = [top.as_os_str().as_bytes(), b"/"].concat();
         let is_wanted = |row: &Row| nearest.is_none_or(|nearest| row.rank < nearest && !row.is_deferred);
-        let is_unchanged = |row: &Row| {
+        let is_unchanged = |opened: &File, row: &Row| {
             let path = row.part(0, &self.text);
             let stat =
-                statat(&opened, path.strip_prefix(&top[..]).unwrap_or(path), AtFlags::SYMLINK_NOFOLLOW);
+                statat(opened, path.strip_prefix(&prefix[..]).unwrap_or(path), AtFlags::SYMLINK_NOFOLLOW);
             stat.is_ok_and(|now| {
                 (now.st_ino, Some((now.st_ctime, now.st_ctime_nsec.cast_signed())))
                     == (row.inode, row.changed)
@@ -213,7 +215,12 @@ impl Atlas {
         let wanted: Vec<usize> =
             (0..self.rows.len()).filter(|number| is_wanted(&self.rows[*number])).collect();
         let compare = |part: Range<usize>| {
-            wanted[part].iter().map(|number| is_unchanged(&self.rows[*number])).collect::<Vec<_>>()
+            // Two threads that shared it would contend for its count at each call.
+            let opened = File::open(top);
+            wanted[part]
+                .iter()
+                .map(|number| opened.as_ref().is_ok_and(|it| is_unchanged(it, &self.rows[*number])))
+                .collect::<Vec<_>>()
         };
         let unchanged = std::thread::scope(|scope| {
             let half = wanted.len() / 2;

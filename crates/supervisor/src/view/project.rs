@@ -69,6 +69,10 @@ pub(super) fn check_patterns(
         rules.hide.iter().map(|rule| (rule, true)).chain(rules.protect.iter().map(|rule| (rule, false)))
     {
         let start = workspace.expand(rule.value.start());
+        let is_kernels = |path: &Path| ["/proc", "/sys"].iter().any(|top| path.starts_with(top));
+        if is_hide && (is_kernels(&start) || resolve(&start).is_ok_and(|found| is_kernels(&found.path))) {
+            return Err(PathProblem::KernelsOwn.at(&start, Some(&rule.origin)));
+        }
         if start.symlink_metadata().is_ok() {
             continue;
         }

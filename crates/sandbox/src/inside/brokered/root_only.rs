@@ -1,7 +1,8 @@
 //! The files in `/etc` that only root can read. Root's run owns them, and must not read them.
 //!
 //! Other system directories are too large to search at each start. Every entry's mode is read each time. Only the
-//! names in a directory are kept from run to run, under its change time, which moves whenever they do.
+//! names in a directory are kept from run to run, under its change time, which on a local file system moves
+//! whenever they do. The exception is an overlay whose lower layer is changed beneath it, which the kernel does not support.
 
 use std::collections::HashMap;
 use std::io;
@@ -10,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, Statx, StatxFlags, statx};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Statx, StatxFlags, statfs, statx};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,8 @@ const WANTED: StatxFlags = StatxFlags::TYPE
     .union(StatxFlags::INO)
     .union(StatxFlags::CTIME)
     .union(UNIQUE_MOUNT_ID);
+/// ext4, XFS, Btrfs, F2FS, tmpfs and overlayfs.
+const LOCAL: [u32; 6] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x0102_1994, 0x794c_7630];
 /// After this many seconds any further change gets a later time, on the coarsest file system too.
 const SETTLED: u64 = 3;
 
@@ -103,7 +106,8 @@ impl Search {
         if self.found.paths.len() > found_before {
             self.found.listed.insert(whole(path), entries.clone());
         }
-        if let Some(version) = version {
+        let is_local = || statfs(whole(path)).is_ok_and(|it| LOCAL.contains(&(it.f_type as u32)));
+        if let Some(version) = version.filter(|_| !is_news || is_local()) {
             self.has_news |= is_news;
             self.current.insert(version, entries);
         }
