@@ -4,6 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 export CAISSON_TOOLS="${CAISSON_TOOLS:-$PWD/target/tools}"
+export PROPTEST_RNG_SEED="${PROPTEST_RNG_SEED:-0}"
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
@@ -35,5 +36,5 @@ run_tests_as_root() {
     [ "$(id -u)" != 0 ] || return 0
     local target
     target=$(rustc -vV | sed -n 's/^host: //p' | tr 'a-z-' 'A-Z_')
-    export "CARGO_TARGET_${target}_RUNNER=sudo env PATH=${PATH// /_} RUSTUP_HOME=${RUSTUP_HOME:-$HOME/.rustup} CAISSON_TOOLS=$CAISSON_TOOLS"
+    export "CARGO_TARGET_${target}_RUNNER=sudo env PATH=${PATH// /_} RUSTUP_HOME=${RUSTUP_HOME:-$HOME/.rustup} CAISSON_TOOLS=$CAISSON_TOOLS PROPTEST_RNG_SEED=$PROPTEST_RNG_SEED"
 }

@@ -15,7 +15,7 @@ env:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 60
     # The scripts install Debian's packages, and the tests make namespaces of every kind.
     container:
       image: rust:1.95-bookworm

@@ -85,7 +85,7 @@ pub enum Problem {
     #[error("there is no MCP server named `{0}`")]
     UnknownServer(String),
     #[error("the job names a secret that is neither under [secrets] nor one of its profiles'")]
-    UnknownSecret,
+    UnknownSecret { known: Vec<String> },
     #[error("`{0}` looks like a path, and would be taken for a host")]
     FlowPath(String),
     #[error("`{0}` names no program")]
@@ -160,7 +160,10 @@ impl Error {
             Problem::UnknownJob { known, .. } => format!("the jobs here are: {}", known.join(", ")),
             Problem::UntrustedJob(_) => "review it with `caisson trust`".into(),
             Problem::UnknownServer(name) => format!("add an [mcp.{name}] table, or take it out of `servers`"),
-            Problem::UnknownSecret => "add a [secrets.NAME] table with its `hosts`, or correct the name".into(),
+            Problem::UnknownSecret { known } => {
+                let known = if known.is_empty() { String::new() } else { format!("; it can name {}", known.join(", ")) };
+                format!("add a [secrets.NAME] table with its `hosts`, or correct the name{known}")
+            }
             Problem::FlowPath(text) => format!("write \"file:{text}\"; or for a host, give its port"),
             Problem::Profile(_) => "`caisson profile show claude` prints a profile to compare with".into(),
             Problem::Name(_) => "use up to 48 letters, digits, dots, dashes and underscores".into(),

@@ -1,6 +1,6 @@
 //! A job's table, and the policy of its run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -209,7 +209,10 @@ impl Policy {
         let agent = self.known_profiles.for_program(job.command.program.as_ref())?;
         let mut policy = Self::finish(layer, agent, &self.known_profiles, self.ceiling.clone())?;
         if let Some(name) = job.named.iter().find(|it| !policy.rules.secrets.contains_key(&it.value)) {
-            return Err(without_its_text(Problem::UnknownSecret.at(&name.origin)));
+            // What was written may be a secret's value, so the error gives the right names in its place.
+            let known: BTreeSet<_> = secrets.keys().chain(policy.rules.secrets.keys()).cloned().collect();
+            let problem = Problem::UnknownSecret { known: known.into_iter().collect() };
+            return Err(without_its_text(problem.at(&name.origin)));
         }
         let is_unnamed = |name: &String, it: &mut Ruled<Secret>| it.origin.is_profile() && !job.names(name);
         policy.others_secrets.extend(policy.rules.secrets.extract_if(.., is_unnamed).map(|it| it.1));

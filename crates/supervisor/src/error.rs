@@ -278,7 +278,7 @@ impl Error {
 
     /// Whether what follows [`place`](Self::place) on its line might be a secret, and must not be shown.
     pub fn hides_rest_of_line(&self) -> bool {
-        matches!(self, Self::Policy(error) if matches!(error.problem, Problem::UnknownKey { .. } | Problem::SecretShape | Problem::UnknownSecret))
+        matches!(self, Self::Policy(error) if matches!(error.problem, Problem::UnknownKey { .. } | Problem::SecretShape | Problem::UnknownSecret { .. }))
     }
 
     /// The status with which `caisson run` exits for this.

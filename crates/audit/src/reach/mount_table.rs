@@ -141,4 +141,14 @@ mod tests {
         assert_eq!(table.holding("/home/b c/file".as_ref()).unwrap().source, Path::new("/my notes"));
         assert_eq!(table.in_sight().map(|it| it.id.as_str()).collect::<Vec<_>>(), ["4", "1", "5"]);
     }
+
+    #[test]
+    fn fuzz_mount_tables() {
+        let sample = "1 1 0:1 / / rw shared:1 - ext4 /dev/a rw\n2 3 0:1 /a\\040b /c ro - tmpfs x rw\n3 2 0:2 / /c rw - a b c";
+        caisson_testkit::fuzz(&[sample], |text| {
+            let (table, path) = (MountTable::parse(text), Path::new("/c/file"));
+            assert!(table.holding(path).is_none_or(|mount| path.starts_with(&mount.point)));
+            assert!(table.in_sight().count() <= table.0.len());
+        });
+    }
 }

@@ -77,7 +77,15 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<ExitCode, Error> {
 }
 
 fn nothing_waits(found: &Found, arguments: &Arguments) -> Result<ExitCode, Error> {
-    let code = found.say_nothing_waits()?;
+    found.say_nothing_waits()?;
+    // `caisson apply && git commit` must not go on without the work that the user had in mind.
+    let is_overlooked = |run| -> Result<bool, Error> {
+        let Some(changes) = found.workspace.changes_of(&run)? else { return Ok(false) };
+        Ok(changes.pending()?.iter().any(|change| change.protection.is_none()))
+    };
+    let may_mean_another = arguments.which.run == "last"
+        && found.workspace.runs_with_changes()?.any(|run| is_overlooked(run).unwrap_or(true));
+    let code = if may_mean_another { ExitCode::FAILURE } else { ExitCode::SUCCESS };
     arguments
         .include
         .first()

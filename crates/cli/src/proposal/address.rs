@@ -19,9 +19,7 @@ impl Address {
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (scheme, rest) = text.trim().trim_start_matches("sparse+").split_once("://")?;
         let usual_port = [("https", 443), ("http", 80)].into_iter().find(|it| it.0 == scheme)?.1;
-        let rest = rest.split(['?', '#']).next()?;
-        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let authority = authority.rsplit('@').next()?;
+        let (authority, path) = settings::authority_and_path(rest);
         let (host, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
             Some((host, port)) => (host, port.parse().ok().filter(|port| *port > 0)?),
             None => (authority, usual_port),

@@ -233,6 +233,10 @@ fn a_bad_table_is_shown_at_its_line(world: &World) {
         ("servers = ['absent']", "no MCP server"),
         ("project = 'relative'", "as its `project`"),
         ("secrets = ['ghp_madeUpValueInTheWrongPlace']", "neither under [secrets]"),
+        (
+            "secrets = ['ghp_madeUp']\n[secrets.GH_TOKEN]\nhosts = ['a.test']\n[network]\nallow = ['a.test']",
+            "it can name GH_TOKEN",
+        ),
         ("secrets = ['ghp-madeUpValueInTheWrongPlace']", "cannot have this here"),
         ("secrets.KEY = 'ghp_madeUpValueInTheWrongPlace'", "cannot have this here"),
     ] {

@@ -215,7 +215,15 @@ fn stored_version_1_changes_still_open(world: &World) {
     world.shell("sed -i 's/\"version\":1/\"version\":2/' ~/.local/state/caisson/runs/1m*a/changes/manifest.json; caisson diff staged").refused("version");
 }
 
+fn an_apply_that_overlooks_an_earlier_runs_work_fails(world: &World) {
+    world.run("--staged --name earlier", "echo work > file").ok();
+    world.run("", "true").ok();
+    world.shell("caisson apply").says("these runs here do").exits(1);
+    assert_eq!(world.shell("caisson apply earlier; caisson apply; cat file").ok(), "work");
+}
+
 as_user_and_root!(
+    an_apply_that_overlooks_an_earlier_runs_work_fails,
     h2_h6_the_project_is_untouched_and_apply_gives_what_the_run_saw,
     h2_a_protected_change_needs_its_include,
     diff_shows_each_kind_of_change_with_the_protected_first,

@@ -1,5 +1,6 @@
 //! SIGKILL for each of Caisson's processes, at any moment.
 
+use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use caisson_testkit::{World, as_user_and_root, descendants, field};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{KEY, REQUEST, api, await_the_end_of_all_processes, furnish};
+use crate::{KEY, REQUEST, api, assert_nothing_is_left, await_the_end_of_all_processes, furnish};
 
 const ROUNDS: usize = 200;
 const WAYS: [&str; 4] = ["", "--staged", "--unattended", "--backend landlock --staged"];
@@ -15,7 +16,7 @@ const WAYS: [&str; 4] = ["", "--staged", "--unattended", "--backend landlock --s
 fn whichever_process_is_killed_the_run_is_closed_and_its_work_is_kept(world: &World) {
     furnish(world);
     let _server = api(world);
-    let (mut random, mut ended_by_it) = (fastrand::Rng::with_seed(0), 0);
+    let (mut random, mut ended_by_it, mut roles) = (fastrand::Rng::with_seed(0), 0, BTreeSet::new());
     for round in 0..ROUNDS {
         let flags = WAYS[round % WAYS.len()];
         let script = format!(
@@ -29,6 +30,7 @@ fn whichever_process_is_killed_the_run_is_closed_and_its_work_is_kept(world: &Wo
             |it: &u32| field(*it, "Name").is_some_and(|name| name.starts_with("caisson") || name == "exe");
         let own: Vec<_> = descendants(run.id()).into_iter().filter(is_own).chain([run.id()]).collect();
         let victim = random.choice(own).unwrap();
+        roles.extend(role_of(victim, run.id()));
         let context = format!("round {round}, `{flags}`, process {victim} of {}", run.id());
         let _ = kill_process(Pid::from_raw(victim as i32).unwrap(), Signal::KILL);
 
@@ -60,9 +62,22 @@ fn whichever_process_is_killed_the_run_is_closed_and_its_work_is_kept(world: &Wo
         world.shell("rm -f .envrc").ok();
     }
     assert!(ended_by_it > ROUNDS / 2, "{ended_by_it}");
+    assert_eq!(roles, BTreeSet::from(["gateway", "init", "launcher", "supervisor"]));
     let verdicts = world.shell("for run in $(ls --ignore=*.new ~/.local/state/caisson/runs); do caisson log --verify $run || [ $? = 2 ] || exit; done");
     verdicts.ok();
-    world.shell("caisson clean --all --unapplied; caisson ps").ok();
+    assert_eq!(world.shell("caisson clean --all --unapplied >&2; caisson ps --json").ok(), "[]");
+    assert_nothing_is_left(world);
+}
+
+/// With namespaces, init is the first process of its own. Without, it is the launcher's child.
+fn role_of(process: u32, supervisor: u32) -> Option<&'static str> {
+    let is_first = field(process, "NSpid")?.split_whitespace().skip(1).last() == Some("1");
+    Some(match &*field(process, "Name")? {
+        _ if process == supervisor => "supervisor",
+        "caisson-gateway" => "gateway",
+        _ if is_first || field(process, "PPid")? != supervisor.to_string() => "init",
+        _ => "launcher",
+    })
 }
 
 as_user_and_root!(whichever_process_is_killed_the_run_is_closed_and_its_work_is_kept);

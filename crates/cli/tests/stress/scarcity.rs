@@ -2,7 +2,7 @@
 
 use caisson_testkit::{Outcome, Who, World, as_user_and_root};
 
-use crate::{KEY, REQUEST, api, await_the_end_of_all_processes, furnish};
+use crate::{KEY, REQUEST, api, assert_nothing_is_left, await_the_end_of_all_processes, furnish};
 
 const WAYS: [&str; 3] = ["", "--staged", "--backend landlock --staged"];
 
@@ -46,6 +46,8 @@ fn go_short(
         }
         assert!(last.contains("hellostatus 0"), "the last amount is not enough: {last}");
     }
+    world.shell("caisson clean --all --unapplied").ok();
+    assert_nothing_is_left(world);
 }
 
 const STATE: &str = "mkdir -p ~/.local/state; cd ~/.local/state; rm -rf caisson; cd - > /dev/null; mount -t tmpfs state ~/.local/state -o";
@@ -58,6 +60,31 @@ fn too_little_disk(world: &World) {
         |kib| format!("{STATE} size={kib}k"),
         grow,
     );
+}
+
+/// The run fills the project's disk, after a plant and a change to git's config that is to be carried back.
+fn a_full_project_disk(world: &World) {
+    furnish(world);
+    let work = "echo work > work; mkdir a; echo plant > a/.envrc; git config user.name New; head -c 1M /dev/zero > filler; true";
+    for flags in WAYS {
+        let script = format!(
+            "mkdir -p ~/small; mount -t tmpfs -o size=256k small ~/small; cd ~/small; git init -q --template=
+            caisson run {flags} sh -c '{work}'; echo status $?
+            caisson apply --no-prompt; echo applied $?; git config --list > /dev/null && echo git works
+            mount --options-mode ignore -o remount,size=64m ~/small; caisson apply --no-prompt; cat work; git config user.name; ls a/.envrc"
+        );
+        let namespace = if world.who == Who::Root { "-m" } else { "-rm" };
+        let outcome = Outcome::of(world.command("unshare").args([namespace, "bash", "-c", &script]));
+        outcome.never_shows("panicked").says("No space left");
+        eprintln!("{outcome}");
+        let lines: Vec<_> = outcome.stdout.lines().collect();
+        assert!(["status 0", "git works", "work"].iter().all(|it| lines.contains(it)), "{outcome}");
+        assert!(
+            !lines.contains(&"a/.envrc") && (flags.is_empty() || !lines.contains(&"applied 0")),
+            "{outcome}"
+        );
+        assert!(lines.contains(&"New") || outcome.stderr.contains("could not be merged"), "{outcome}");
+    }
 }
 
 fn too_few_inodes(world: &World) {
@@ -82,4 +109,11 @@ fn too_few_watchers(world: &World) {
     go_short(world, 0..=4, |most| format!("echo {most} > /proc/sys/user/max_inotify_instances"), "true");
 }
 
-as_user_and_root!(too_little_disk, too_few_inodes, too_few_descriptors, too_few_watches, too_few_watchers);
+as_user_and_root!(
+    too_little_disk,
+    a_full_project_disk,
+    too_few_inodes,
+    too_few_descriptors,
+    too_few_watches,
+    too_few_watchers
+);

@@ -51,7 +51,40 @@ fn five_thousand_connections_are_open_at_once(world: &World) {
              for number, it in enumerate(every): echo(it, b'%d' % number)"
         ),
     );
-    let mut run = world.start("");
+    open_them_thrice(world, &open);
+    assert_eq!([world.records("connected").len(), world.records("closed").len()], [3 * CONNECTIONS; 2]);
+    assert_nothing_is_left(world);
+}
+
+/// The server repeats the key, so each answer shows that it was filled in and scrubbed.
+fn five_thousand_terminated_connections_are_open_at_once(world: &World) {
+    furnish(world);
+    serve_tls(MOCK_HOST, 443, world.authority.server(&["api.test"]), |client| {
+        let mut client = BufReader::new(client);
+        while let Some(head) = Some(
+            (&mut client).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect::<String>(),
+        )
+        .filter(|it| !it.is_empty())
+        {
+            let key = if head.contains(KEY) { KEY } else { "" };
+            let _ = write!(client.get_mut(), "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{key}", key.len());
+        }
+    });
+    world.write(
+        "many.py",
+        format!(
+            "import http.client, os, ssl\nkey, trust = os.environ['KEY'], ssl.create_default_context()\n\
+             every = [http.client.HTTPSConnection('api.test', timeout=60, context=trust) for _ in range({CONNECTIONS})]\n\
+             for it in every * 2:\n it.request('GET', '/', headers={{'x-api-key': key}}); assert it.getresponse().read().decode() == key and it.sock"
+        ),
+    );
+    open_them_thrice(world, &AtomicUsize::new(0));
+    assert_nothing_is_left(world);
+}
+
+/// `open` counts those that the server has.
+fn open_them_thrice(world: &World, open: &AtomicUsize) {
+    let (mut run, mut most) = (world.start(""), 48 << 10);
     for _ in 0..3 {
         run.does("python3 many.py");
         eventually("all are closed", || open.load(Ordering::SeqCst) == 0);
@@ -63,12 +96,12 @@ fn five_thousand_connections_are_open_at_once(world: &World) {
             let all = || descendants(run.id()).into_iter().chain([run.id()]);
             eventually("their descriptors are closed", || all().all(|it| count(it, "fd") < 64));
         }
-        // They took 150 MiB. Pages that still have something in use stay.
-        eventually("their memory is given back", || footprint(&run) < 48 << 10);
+        // They took 150 MiB or more. Pages that still have something in use stay, and which those are varies.
+        eventually("their memory is given back", || footprint(&run) < most);
+        most = most.min(footprint(&run) + (16 << 10));
+        eprintln!("{} KiB", footprint(&run));
     }
     run.end();
-    assert_eq!([world.records("connected").len(), world.records("closed").len()], [3 * CONNECTIONS; 2]);
-    assert_nothing_is_left(world);
 }
 
 /// It is silent for two minutes of them, as a model that thinks is.
@@ -122,6 +155,7 @@ fn a_slow_reader_holds_its_server_back(world: &World) {
 
 as_user_and_root!(
     five_thousand_connections_are_open_at_once,
+    five_thousand_terminated_connections_are_open_at_once,
     a_stream_lasts_ten_minutes,
     a_slow_reader_holds_its_server_back
 );

@@ -114,3 +114,36 @@ fn quoted(word: &[u8]) -> Vec<u8> {
     }
     [b"'", &word.split(|byte| *byte == b'\'').collect::<Vec<_>>().join(&b"'\\''"[..])[..], b"'"].concat()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_srt_arguments() {
+        let samples =
+            ["-ds/a\0--control-fd=3\0--\0echo\0it's", "-c\0true\0-x", "A=b\0$(c) 'd\0--settings\0e"];
+        caisson_testkit::fuzz(&samples, |line| {
+            let words = || line.split(|byte| *byte == 0);
+            let wish = Wish::parse(words().map(|word| OsStr::from_bytes(word).to_owned()));
+            assert!(
+                !matches!(wish, Ok(Wish::Run(it)) if it.script.is_empty() || it.control.is_some_and(|it| it < 3))
+            );
+            assert!(words().all(|word| as_a_shell_reads(&quoted(word)).as_deref() == Some(word)));
+        });
+    }
+
+    /// `None` if something in it has a meaning to the shell.
+    fn as_a_shell_reads(word: &[u8]) -> Option<Vec<u8>> {
+        let (mut bytes, mut is_quoted, mut read) = (word.iter().copied(), false, Vec::new());
+        while let Some(byte) = bytes.next() {
+            match byte {
+                b'\'' => is_quoted = !is_quoted,
+                b'\\' if !is_quoted => read.push(bytes.next()?),
+                _ if !is_quoted && b" \t\n\"$`;&|<>()*?[~#{!".contains(&byte) => return None,
+                _ => read.push(byte),
+            }
+        }
+        (!is_quoted).then_some(read)
+    }
+}

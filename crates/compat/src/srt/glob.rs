@@ -95,3 +95,19 @@ fn readings(pattern: &str) -> Option<Vec<String>> {
     }
     Some(done)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_srt_patterns() {
+        caisson_testkit::fuzz_text(&["a/**/b", "**.pem", "é**/***x/[!a]**"], |pattern| {
+            let readings = readings(pattern).unwrap_or_default();
+            assert!(readings.len() <= MAX_READINGS);
+            assert!(
+                readings.iter().flat_map(|it| it.split('/')).all(|part| part == "**" || !part.contains("**"))
+            );
+        });
+    }
+}

@@ -141,27 +141,51 @@ impl History {
 
     /// Its tree and its parents. A tag stands for its commit.
     fn commit(&self, id: &Id) -> Option<(Id, Vec<Id>)> {
-        let fields = |text: &[u8], name: &[u8]| -> Vec<Id> {
-            let header = text.split(|byte| *byte == b'\n').take_while(|line| !line.is_empty());
-            header.filter_map(|line| parse_id(line.strip_prefix(name)?)).collect()
-        };
         let tagged =
-            || self.objects.read("commit", fields(&self.objects.read("tag", id)?, b"object ").first()?);
+            || self.objects.read("commit", ids_in(&self.objects.read("tag", id)?, b"object ").first()?);
         let text = self.objects.read("commit", id).or_else(tagged)?;
-        Some((fields(&text, b"tree ").into_iter().next()?, fields(&text, b"parent ")))
+        Some((ids_in(&text, b"tree ").into_iter().next()?, ids_in(&text, b"parent ")))
     }
 
     fn entries(&self, tree: &Id) -> BTreeMap<OsString, Version> {
-        let bytes = self.objects.read("tree", tree).unwrap_or_default();
-        let mut rest = &bytes[..];
-        let next = || {
-            let (mode, after) = rest.split_at(rest.iter().position(|byte| *byte == b' ')?);
-            let (name, after) = after[1..].split_at(after[1..].iter().position(|byte| *byte == 0)?);
-            let (id, after) = after[1..].split_at_checked(tree.len())?;
-            rest = after;
-            let mode = u32::from_str_radix(std::str::from_utf8(mode).ok()?, 8).ok()?;
-            Some((OsStr::from_bytes(name).to_owned(), (mode, id.to_vec())))
-        };
-        std::iter::from_fn(next).collect()
+        entries_in(&self.objects.read("tree", tree).unwrap_or_default(), tree.len())
+    }
+}
+
+/// Those after `name` in the header of a commit or a tag.
+fn ids_in(text: &[u8], name: &[u8]) -> Vec<Id> {
+    let header = text.split(|byte| *byte == b'\n').take_while(|line| !line.is_empty());
+    header.filter_map(|line| parse_id(line.strip_prefix(name)?)).collect()
+}
+
+fn entries_in(mut tree: &[u8], id_length: usize) -> BTreeMap<OsString, Version> {
+    let next = || {
+        let (mode, after) = tree.split_at(tree.iter().position(|byte| *byte == b' ')?);
+        let (name, after) = after[1..].split_at(after[1..].iter().position(|byte| *byte == 0)?);
+        let (id, after) = after[1..].split_at_checked(id_length)?;
+        tree = after;
+        let mode = u32::from_str_radix(std::str::from_utf8(mode).ok()?, 8).ok()?;
+        Some((OsStr::from_bytes(name).to_owned(), (mode, id.to_vec())))
+    };
+    std::iter::from_fn(next).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_git_commits_and_trees() {
+        let id = "ab".repeat(20);
+        let commit = format!("tree {id}\nparent {id}\nauthor A <a@a.test> 1 +0000\n\nparent {id}\n");
+        let tree = [&b"100644 a b\0"[..], &[1; 20], b"40000 c\0", &[0; 20]].concat();
+        assert_eq!((ids_in(commit.as_bytes(), b"parent ").len(), entries_in(&tree, 20).len()), (1, 2));
+        caisson_testkit::fuzz(&[commit.into_bytes(), tree], |bytes| {
+            assert!(ids_in(bytes, b"parent ").iter().all(|id| [20, 32].contains(&id.len())));
+            for (name, (_, id)) in entries_in(bytes, 20) {
+                let entry = [b" ", name.as_bytes(), b"\0", &id].concat();
+                assert!(id.len() == 20 && bytes.windows(entry.len()).any(|it| it == entry));
+            }
+        });
     }
 }

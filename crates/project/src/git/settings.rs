@@ -261,4 +261,25 @@ mod tests {
         );
         assert!(config.has_credentials() && !clean.has_credentials());
     }
+
+    #[test]
+    fn fuzz_git_remotes() {
+        let samples = [
+            "https://u:p@a.test/x.git",
+            "git@a.test:x",
+            "ssh://git@[::1]/x",
+            "ext::sh -c x",
+            "x://y",
+            "../x",
+        ];
+        caisson_testkit::fuzz_text(&samples, |address| {
+            // As git tells the name of a remote helper.
+            let is_in_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
+            let (scheme, rest) =
+                address.split_at(address.find(|c| !is_in_scheme(c)).unwrap_or(address.len()));
+            let names_a_helper =
+                rest.starts_with("::") || (rest.starts_with("://") && !TRANSPORTS.contains(&scheme));
+            assert!(!(is_plain_remote(address) && (names_a_helper || address.starts_with('-'))));
+        });
+    }
 }

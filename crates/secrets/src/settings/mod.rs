@@ -115,6 +115,13 @@ pub fn user_in(url: &str) -> Option<(&str, &str)> {
     Some(user.split_once(':').unwrap_or((user, "")))
 }
 
+/// Of what follows a URL's scheme: the host with its port, and the path. The user and the query are left out.
+pub fn authority_and_path(after_scheme: &str) -> (&str, &str) {
+    let rest = after_scheme.split(['?', '#']).next().unwrap_or_default();
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    (authority.rsplit('@').next().unwrap_or_default(), path)
+}
+
 /// The text of a field. Of a URL that has a password, it is the password.
 pub(crate) fn field(path: &Path, text: &str, field: &str) -> Result<Option<String>, Fault> {
     fn find<'a>(json: &'a Json, names: &[String]) -> Option<&'a str> {

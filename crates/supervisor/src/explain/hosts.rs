@@ -124,9 +124,7 @@ fn parse(text: &str) -> Result<(Destination, Line), Error> {
     let url = &remote.map_or_else(|| url.replace(' ', "%20"), |(host, _)| format!("ssh://{host}"))[..];
     let (scheme, rest) =
         url.split_once("://").map_or((None, url), |(scheme, rest)| (Some(scheme.to_ascii_lowercase()), rest));
-    let rest = rest.split(['?', '#']).next().unwrap_or_default();
-    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    let authority = authority.rsplit('@').next().unwrap_or_default();
+    let (authority, path) = caisson_secrets::settings::authority_and_path(rest);
     let authority = authority
         .strip_prefix("localhost")
         .filter(|port| port.is_empty() || port.starts_with(':'))

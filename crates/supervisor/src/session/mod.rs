@@ -2,6 +2,7 @@
 
 mod asking;
 mod start;
+mod start_failure;
 mod steering;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -16,12 +17,12 @@ use caisson_sandbox::{Change, Orders, Program, Sandbox, guest_failure};
 use caisson_sys::signal::{self, Catcher, Signal};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use self::start_failure::explain_start;
 use crate::control::Server;
 use crate::dialog::Dialog;
 use crate::events::Events;
 use crate::facts::Facts;
 use crate::limits::{Cgroups, Gauges};
-use crate::prepared::explain_start;
 use crate::questions::Questions;
 use crate::relays::Relays;
 use crate::reservations::Reservations;

@@ -12,6 +12,7 @@ use caisson_sandbox::{Endpoints, Kind, Mount, Plan, Sandbox};
 use caisson_secrets::decoys::Decoy;
 use caisson_sys::signal::{Catcher, Signal};
 
+use super::start_failure::explain_start;
 use super::{FOR_THE_COMMAND, FOR_THE_JOB, Session};
 use crate::control::Server;
 use crate::events::Events;
@@ -19,7 +20,6 @@ use crate::facts::Facts;
 use crate::inbox::Inbox;
 use crate::limits::{Cgroups, Gauges, Sources};
 use crate::places::Places;
-use crate::prepared::explain_start;
 use crate::protection::{Boundary, reporter};
 use crate::questions::Questions;
 use crate::records::{policy_event, walls, words};

@@ -1,28 +1,27 @@
 //! Everything that is decided before a run starts.
 
+mod description;
+
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::{Path, PathBuf};
 
 use caisson_gateway::Proxies;
 use caisson_journal::{Event, RunId};
 use caisson_policy::{Backend, ChangesMode, Key, LayerName, Policy, Profile, Ruled};
 use caisson_sandbox::addresses::HOSTNAME;
-use caisson_sandbox::{Failure, Identity, Kind, Mount, Plan, Program, Sandbox, Step};
+use caisson_sandbox::{Failure, Identity, Plan, Program, Sandbox};
 use caisson_secrets::decoys::Decoy;
 
 use crate::backends::Choice;
 use crate::facts::Facts;
-use crate::host_command::{Outside, is_program};
-
+use crate::host_command::Outside;
 use crate::limits::Limiting;
-use crate::resolve::existing;
 use crate::secrets::{AGENT_SOCKET, Entering, Gathered};
 use crate::servers::SERVERS_SOCKET;
 use crate::view::{Unmounted, View};
 use crate::vm::Vm;
-use crate::{Command, Error, environment, layers, locked, network, notify, secrets};
+use crate::{Command, Error, environment, layers, network, notify, secrets};
 
 const MAX_NAME: usize = 64;
 const ISSUER: &str = "a secret's issuer";
@@ -206,80 +205,6 @@ impl Prepared {
     pub fn notices(&self) -> &[Event] {
         &self.notices
     }
-
-    /// The plan for a person to read: headings, each with lines and the reasons for them. It holds no
-    /// secret, and no value that was passed in by name.
-    pub fn describe(&self) -> Vec<(&'static str, Vec<(String, String)>)> {
-        let (Plan { identity, mounts, landlock, .. }, program) = (&self.plan, &self.program);
-        let Facts { workspace, policy, network, choice, limiting, .. } = &self.facts;
-        let fact = |line: String| (line, String::new());
-        let stand_in =
-            identity.stand_in.map(|ids| format!(", uid {} on the host", ids.uid)).unwrap_or_default();
-        let mut run = vec![
-            fact(format!(
-                "command    {:?}",
-                [&program.name].into_iter().chain(&program.arguments).collect::<Vec<_>>()
-            )),
-            fact(format!("directory  {}", program.directory.display())),
-            fact(format!("backend    {}", choice.backend)),
-            fact(format!("changes    {}", policy.changes())),
-            fact(format!("user       {} (uid {}{stand_in})", workspace.host.user_name, identity.inside.uid)),
-            fact(format!(
-                "landlock   {}",
-                landlock.map_or("not available".to_owned(), |it| format!("ABI {}", it.abi()))
-            )),
-        ];
-        run.extend(
-            choice.shortfalls.iter().map(|it| (format!("weaker     {}", it.text), it.guarantees.join(" "))),
-        );
-        run.extend(
-            limiting.describe().map(|(name, amount, means)| (format!("limit      {name} = {amount}"), means)),
-        );
-        run.extend(self.vm.iter().map(|vm| fact(format!("guest      {vm}"))));
-        let line_of = |mount: &Mount| match mount.kind {
-            Kind::Temporary { .. } if self.plan.room.is_some() => format!("empty  {}", mount.path.display()),
-            _ => mount.to_string(),
-        };
-        let rules = &policy.rules;
-        let passed = |name: &String| {
-            self.secrets.lent.contains_key(name)
-                || rules.pass.iter().any(|rule| rule.value == *name && !rule.origin.is_built_in())
-        };
-        let variable = |(name, value): (&String, &std::ffi::OsString)| match self
-            .secrets
-            .variables
-            .get(name)
-            .and_then(|(_, secret)| rules.secrets.get(secret))
-        {
-            Some(secret) => (format!("{name}={}", value.display()), format!("placeholder {}", secret.value)),
-            None if passed(name) => (name.clone(), "passed from outside".to_owned()),
-            None => fact(format!("{name}={}", value.display())),
-        };
-        let written = rules.entries().into_iter().filter(|entry| {
-            (Key::Allow..=Key::Sockets).contains(&entry.key)
-                || (entry.key > Key::Secrets && entry.key < Key::Backend && !entry.origin.is_built_in())
-        });
-        let issuers = self
-            .secrets
-            .vault
-            .endpoints()
-            .map(|(_, it)| (format!("{} {}", Key::Allow, it.rule()), ISSUER.to_owned()));
-        let from_outside =
-            self.proxies.other.iter().filter(|_| rules.proxy.is_none() && !locked(network).allows_nothing());
-        let proxy = from_outside.map(|proxy| {
-            (format!("{} http://{}", Key::Proxy, proxy.address()), "your environment".to_owned())
-        });
-        let network = written
-            .map(|entry| (format!("{} {}", entry.key, entry.value), entry.origin.to_string()))
-            .chain(issuers)
-            .chain(proxy);
-        vec![
-            ("run", run),
-            ("files", mounts.iter().map(|mount| (line_of(mount), mount.reason.clone())).collect()),
-            ("environment", program.environment.iter().map(variable).collect()),
-            ("network", network.collect()),
-        ]
-    }
 }
 
 fn entering<'a>(command: &Command, policy: &Policy, agent: Option<&'a Profile>) -> Entering<'a> {
@@ -339,42 +264,4 @@ fn adapt_to_agent(
 pub fn is_run_name(name: &str) -> bool {
     let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     (1..=MAX_NAME).contains(&name.len()) && name != "last" && name.bytes().all(fits)
-}
-
-/// Tells a command that cannot be executed from a boundary that cannot be built.
-pub(crate) fn explain_start(
-    failure: Failure,
-    program: &Program,
-    Facts { workspace, view, policy, .. }: &Facts,
-) -> Error {
-    if failure.step != Step::Execute {
-        return failure.into();
-    }
-    let source = failure
-        .errno
-        .map_or_else(|| std::io::Error::other(failure.detail), std::io::Error::from_raw_os_error);
-    let name = Path::new(&program.name);
-    if source.kind() != std::io::ErrorKind::NotFound {
-        return Error::NotExecutable { program: name.display().to_string(), source };
-    }
-    let candidates: Vec<PathBuf> = match name.parent().is_some_and(|parent| parent != "") {
-        true => vec![program.directory.join(name)],
-        false => workspace.host.program_directories().map(|directory| directory.join(name)).collect(),
-    };
-    let on_host = candidates.iter().find(|path| is_program(path)).and_then(|path| existing(path));
-    let is_on_host = on_host.is_some();
-    let outside = on_host.and_then(|found| {
-        let steps = found
-            .links
-            .into_iter()
-            .map(|link| link.path)
-            .filter(|link| link.ends_with(name.file_name().unwrap_or_default()));
-        [found.path].into_iter().chain(steps).find(|step| !view.shows(step))
-    });
-    if is_on_host && outside.is_none() {
-        return Error::NoInterpreter(name.display().to_string());
-    }
-    let install =
-        policy.profiles.iter().find(|it| it.is_for(&program.name)).and_then(|it| it.install.clone());
-    Error::NotFound { program: name.display().to_string(), outside, install }
 }
