@@ -37,6 +37,7 @@ mod outside;
 mod postgres;
 mod process;
 mod publish;
+mod read_ahead;
 mod refusals;
 mod relay;
 mod renewal;

@@ -22,6 +22,8 @@ const GRACE: Duration = Duration::from_secs(1);
 const MAX_CONNECTIONS: usize = 8192;
 /// When most of this many connections have ended, their memory goes back to the kernel.
 const CROWD: usize = 64;
+/// The connections to servers outlast their clients by less than this.
+const UNTIL_SERVERS_CLOSE: Duration = Duration::from_secs(5);
 /// Out of descriptors, a connection stays queued until another ends.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
@@ -180,6 +182,8 @@ where
                 let most = most_open.load(Ordering::Relaxed);
                 if most >= CROWD && open() < most / 4 {
                     most_open.store(open(), Ordering::Relaxed);
+                    caisson_sys::process::give_back_freed_memory();
+                    tokio::time::sleep(UNTIL_SERVERS_CLOSE).await;
                     caisson_sys::process::give_back_freed_memory();
                 }
             })),

@@ -10,19 +10,18 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{CertificateError, ClientConfig, RootCertStore, ServerConfig};
-use tokio::io::{AsyncRead, BufReader, ReadBuf};
+use tokio::io::{AsyncRead, ReadBuf};
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use crate::context::Context;
 use crate::head::HEAD_TIMEOUT;
 use crate::locked;
+use crate::read_ahead::{self, ReadAhead};
 use crate::relay::Stream;
 
 pub(crate) const HTTP_1_1: &[u8] = b"http/1.1";
 pub(crate) const HTTP_2: &[u8] = b"h2";
-/// By itself, rustls makes a system call for every few kilobytes.
-const BUFFER: usize = 256 * 1024;
 
 /// Checks servers' certificates.
 #[derive(Debug)]
@@ -43,13 +42,11 @@ impl Verifier {
         host: &Host,
         server: S,
         protocols: &[&[u8]],
-    ) -> io::Result<client::TlsStream<BufReader<S>>> {
+    ) -> io::Result<client::TlsStream<ReadAhead<S>>> {
         let name = ServerName::try_from(bare_name(host)).map_err(io::Error::other)?;
         let connector = TlsConnector::from(self.config().map_err(io::Error::other)?);
         let connector = connector.with_alpn(protocols.iter().map(|it| it.to_vec()).collect());
-        timeout(HEAD_TIMEOUT, connector.connect(name, BufReader::with_capacity(BUFFER, server)))
-            .await?
-            .map_err(explain)
+        timeout(HEAD_TIMEOUT, connector.connect(name, ReadAhead::new(server))).await?.map_err(explain)
     }
 
     fn config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
@@ -90,12 +87,11 @@ pub(crate) async fn terminate<S: Stream>(
     context: &Context,
     destination: &Destination,
     client: S,
-) -> Option<server::TlsStream<BufReader<S>>> {
+) -> Option<server::TlsStream<ReadAhead<S>>> {
     let config = context.authority.as_ref()?.server_config(&destination.host);
     let acceptor = TlsAcceptor::from(config.map_err(|error| context.unreachable(destination, error)).ok()?);
-    let handshake = acceptor.accept_with(BufReader::with_capacity(BUFFER, client), |session| {
-        session.set_buffer_limit(Some(BUFFER))
-    });
+    let handshake = acceptor
+        .accept_with(ReadAhead::new(client), |session| session.set_buffer_limit(Some(read_ahead::MOST)));
     let explain = |error: io::Error| {
         let why = "it has a secret or a request rule, so its TLS ends at the gateway, and the client did not accept that";
         context.unreachable(

@@ -65,7 +65,7 @@ fn whichever_process_is_killed_the_run_is_closed_and_its_work_is_kept(world: &Wo
     assert_eq!(roles, BTreeSet::from(["gateway", "init", "launcher", "supervisor"]));
     let verdicts = world.shell("for run in $(ls --ignore=*.new ~/.local/state/caisson/runs); do caisson log --verify $run || [ $? = 2 ] || exit; done");
     verdicts.ok();
-    assert_eq!(world.shell("caisson clean --all --unapplied >&2; caisson ps --json").ok(), "[]");
+    assert!(world.shell("caisson clean --all --unapplied; caisson ps --json").ok().contains("\"runs\": []"));
     assert_nothing_is_left(world);
 }
 

@@ -45,7 +45,8 @@ fn await_the_end_of_all_processes() {
 #[track_caller]
 fn assert_nothing_is_left(world: &World) {
     await_the_end_of_all_processes();
-    let look = "caisson run -q true; cd ~/.local/state/caisson; find live -mindepth 1; find $(ls -d runs/* | head -n -1) -mindepth 1 ! -name events.jsonl
+    let look = "caisson run -q true; cd ~/.local/state/caisson; find live -mindepth 1; find runs -mindepth 2 ! -path \"runs/$(ls runs | tail -n 1)/*\" ! -name events.jsonl
+        find . -path './rooms/*' -type d -prune
         find /tmp /var/tmp/ /dev/shm -maxdepth 1 -newer ~/key -name '*caisson*' ! -name 'caisson-world-*'; grep caisson/ /proc/self/mountinfo || true";
     assert_eq!(world.shell(look).ok(), "");
 }

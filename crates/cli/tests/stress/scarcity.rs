@@ -76,7 +76,6 @@ fn a_full_project_disk(world: &World) {
         let namespace = if world.who == Who::Root { "-m" } else { "-rm" };
         let outcome = Outcome::of(world.command("unshare").args([namespace, "bash", "-c", &script]));
         outcome.never_shows("panicked").says("No space left");
-        eprintln!("{outcome}");
         let lines: Vec<_> = outcome.stdout.lines().collect();
         assert!(["status 0", "git works", "work"].iter().all(|it| lines.contains(it)), "{outcome}");
         assert!(

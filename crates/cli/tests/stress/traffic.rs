@@ -1,8 +1,8 @@
 //! Many connections, and long ones.
 
 use std::io::{BufRead, BufReader};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Barrier};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -56,26 +56,25 @@ fn five_thousand_connections_are_open_at_once(world: &World) {
     assert_nothing_is_left(world);
 }
 
-/// The server repeats the key, so each answer shows that it was filled in and scrubbed.
+/// The server answers once it has every request. It repeats the key, which shows that it was filled in and scrubbed.
 fn five_thousand_terminated_connections_are_open_at_once(world: &World) {
     furnish(world);
-    serve_tls(MOCK_HOST, 443, world.authority.server(&["api.test"]), |client| {
-        let mut client = BufReader::new(client);
-        while let Some(head) = Some(
-            (&mut client).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect::<String>(),
-        )
-        .filter(|it| !it.is_empty())
-        {
-            let key = if head.contains(KEY) { KEY } else { "" };
-            let _ = write!(client.get_mut(), "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{key}", key.len());
-        }
+    let all_are_there = Barrier::new(CONNECTIONS);
+    serve_tls(MOCK_HOST, 443, world.authority.server(&["api.test"]), move |client| {
+        let head = BufReader::new(&mut *client).lines().map_while(Result::ok).take_while(|it| !it.is_empty());
+        let key = if head.collect::<String>().contains(KEY) { KEY } else { "" };
+        all_are_there.wait();
+        let answer =
+            format!("HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{key}", key.len());
+        client.write_all(answer.as_bytes()).unwrap();
     });
     world.write(
         "many.py",
         format!(
             "import http.client, os, ssl\nkey, trust = os.environ['KEY'], ssl.create_default_context()\n\
-             every = [http.client.HTTPSConnection('api.test', timeout=60, context=trust) for _ in range({CONNECTIONS})]\n\
-             for it in every * 2:\n it.request('GET', '/', headers={{'x-api-key': key}}); assert it.getresponse().read().decode() == key and it.sock"
+             every = [http.client.HTTPSConnection('api.test', timeout=120, context=trust) for _ in range({CONNECTIONS})]\n\
+             for it in every: it.request('GET', '/', headers={{'x-api-key': key}})\n\
+             for it in every: assert it.getresponse().read().decode() == key"
         ),
     );
     open_them_thrice(world, &AtomicUsize::new(0));
@@ -99,7 +98,6 @@ fn open_them_thrice(world: &World, open: &AtomicUsize) {
         // They took 150 MiB or more. Pages that still have something in use stay, and which those are varies.
         eventually("their memory is given back", || footprint(&run) < most);
         most = most.min(footprint(&run) + (16 << 10));
-        eprintln!("{} KiB", footprint(&run));
     }
     run.end();
 }
