@@ -65,6 +65,8 @@ fn whichever_process_is_killed_the_run_is_closed_and_its_work_is_kept(world: &Wo
     assert_eq!(roles, BTreeSet::from(["gateway", "init", "launcher", "supervisor"]));
     let verdicts = world.shell("for run in $(ls --ignore=*.new ~/.local/state/caisson/runs); do caisson log --verify $run || [ $? = 2 ] || exit; done");
     verdicts.ok();
+    // For a minute, `clean` takes a run that was killed while it started for one that still is starting.
+    world.shell("find ~/.local/state/caisson/runs -maxdepth 2 -exec touch -h -d '2 minutes ago' {} +").ok();
     assert!(world.shell("caisson clean --all --unapplied; caisson ps --json").ok().contains("\"runs\": []"));
     assert_nothing_is_left(world);
 }
