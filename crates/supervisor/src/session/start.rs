@@ -7,7 +7,7 @@ use std::sync::Arc;
 use caisson_gateway::{Authority, Gateway, Role, Services, Settings};
 use caisson_journal::{Ending, Event};
 use caisson_policy::{Backend, ChangesMode, Limit};
-use caisson_project::{Changes, Keeper, ProjectCopy};
+use caisson_project::{Changes, Keeper, ProjectCopy, remove_tree};
 use caisson_sandbox::{Endpoints, Kind, Mount, Plan, Sandbox};
 use caisson_secrets::decoys::Decoy;
 use caisson_sys::signal::{Catcher, Signal};
@@ -37,12 +37,27 @@ use crate::view::{Unmounted, View};
 use crate::vm::Vm;
 use crate::{Command, Error, HeadStart, Prepared, backends, locked, network};
 
+/// A run's directory, while its journal has no first record. A failure then would leave what looks like a crash.
+struct Unbegun(Option<PathBuf>);
+
+impl Unbegun {
+    fn keep(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Unbegun {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|directory| drop(remove_tree(directory)));
+    }
+}
+
 impl Session {
     /// Each step is required: the command starts only after all of them.
     pub(crate) fn start(command: Command, guess: Option<HeadStart>) -> Result<(Self, Pipes), Error> {
         let is_caissons_own_program = guess.is_some();
-        // Dropped after the sandbox: only an empty cgroup can be removed.
-        let cgroups;
+        // Dropped after the sandbox, which uses them until then.
+        let (cgroups, mut unbegun);
         let (mut prepared, helper, mut sandbox) = prepare(&command, guess)?;
         let is_landlock = prepared.facts.choice.backend == Backend::Landlock;
         let mut room = is_landlock.then(|| move_in(&mut prepared)).transpose()?;
@@ -61,6 +76,7 @@ impl Session {
         let has_agent = secrets.vault.ssh_keys().next().is_some();
         cgroups = Cgroups::create(&facts.limiting, id)?;
         let mut recorder = workspace.store().create(id)?;
+        unbegun = Unbegun(Some(workspace.store().directory(id)));
         command.log_stream.into_iter().for_each(|stream| recorder.copy_to(stream, id));
         let events = Arc::new(Events::new(
             recorder,
@@ -87,6 +103,7 @@ impl Session {
             words(&program),
         );
         events.record(&[vec![started, policy_event(policy)], notices].concat())?;
+        unbegun.keep();
 
         let launch = || {
             let control = Server::listen(&workspace.state.live(), id)?;
