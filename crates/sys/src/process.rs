@@ -1,9 +1,11 @@
 //! Forking, namespaces and inherited descriptors, for single-threaded helper processes.
 
 use std::io;
-use std::os::fd::RawFd;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsRawFd, RawFd};
 
-use rustix::process::Pid;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{Pid, WaitOptions, waitpid};
 pub use rustix::thread::UnshareFlags as Namespaces;
 
 use crate::check;
@@ -37,6 +39,38 @@ impl SingleThreaded {
     /// Like [`fork`](Self::fork), but the new process is a child of this one's parent.
     pub fn fork_sibling(&self, namespaces: Namespaces) -> io::Result<Forked> {
         self.clone_with(only_namespaces(namespaces).bits() | libc::CLONE_PARENT.unsigned_abs())
+    }
+
+    /// Calls `visit` with an idle process in a new user namespace, which is the only way to make one. The process shares
+    /// this one's memory, since a copy would take longer than all the rest.
+    pub fn with_user_namespace<T>(&self, visit: impl FnOnce(Pid) -> T) -> io::Result<T> {
+        extern "C" fn wait_for_close(ends: *mut libc::c_void) -> libc::c_int {
+            // SAFETY: `ends` is the pair below, which nothing changes. The descriptors are this process's own copies.
+            unsafe {
+                let ([hold, release], mut byte) = (*ends.cast::<[RawFd; 2]>(), 0u8);
+                libc::syscall(libc::SYS_close, release);
+                libc::syscall(libc::SYS_read, hold, &raw mut byte, 1usize);
+            }
+            0
+        }
+        let (hold, release) = io::pipe()?;
+        // Both are leaked unless the process is known to have ended, on a panic too.
+        let mut ends = ManuallyDrop::new(Box::new([hold.as_raw_fd(), release.as_raw_fd()]));
+        let mut stack = ManuallyDrop::new(Vec::<u128>::with_capacity(1024));
+        let (top, flags) =
+            (stack.spare_capacity_mut().as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_NEWUSER);
+        // SAFETY: the child has a stack of its own, takes no lock, and writes nowhere else: neither of its calls can fail
+        // and set `errno`. Its stack and `ends` outlive it.
+        let pid = unsafe {
+            libc::clone(wait_for_close, top.cast(), flags | libc::SIGCHLD, ends.as_mut_ptr().cast())
+        };
+        let pid = Pid::from_raw(check(pid)?).ok_or(Errno::SRCH)?;
+        let outcome = visit(pid);
+        drop(release);
+        if retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty())).is_ok() {
+            drop((ManuallyDrop::into_inner(stack), ManuallyDrop::into_inner(ends)));
+        }
+        Ok(outcome)
     }
 
     fn clone_with(&self, flags: u32) -> io::Result<Forked> {

@@ -1,14 +1,12 @@
 //! Who the run is: its user namespace, its stand-in for root, and its lack of capabilities.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use caisson_sys::process::{Forked, Namespaces, SingleThreaded, exit_now};
+use caisson_sys::process::{Forked, Namespaces, SingleThreaded};
 use rustix::io::Errno;
-use rustix::process::{
-    DumpableBehavior, Gid, Pid, Uid, WaitOptions, getegid, geteuid, set_dumpable_behavior, waitpid,
-};
+use rustix::process::{DumpableBehavior, Gid, Pid, Uid, getegid, geteuid, set_dumpable_behavior};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
 
 use super::finish;
@@ -85,17 +83,8 @@ fn assume(Identity { inside, stand_in }: Identity) -> Result<(), Failure> {
 
 /// A user namespace for an ID-mapped mount, on which `owner`'s files belong to `stand_in`.
 pub(super) fn owner_mapping(process: &SingleThreaded, owner: Owner, stand_in: Owner) -> io::Result<OwnedFd> {
-    // A namespace can only be made by putting a process in it. This one waits for the pipe to close.
-    let (mut hold, release) = io::pipe()?;
-    let Forked::Parent(holder) = process.fork(Namespaces::NEWUSER)? else {
-        drop(release);
-        let _ = hold.read(&mut [0]);
-        exit_now(0)
-    };
-    let namespace = map(holder, &swap_one_id(owner.uid, stand_in.uid), &swap_one_id(owner.gid, stand_in.gid));
-    drop(release);
-    let _ = waitpid(Some(holder), WaitOptions::empty());
-    Ok(namespace?.into())
+    let (users, groups) = (swap_one_id(owner.uid, stand_in.uid), swap_one_id(owner.gid, stand_in.gid));
+    process.with_user_namespace(|holder| map(holder, &users, &groups))?.map(Into::into)
 }
 
 /// Maps `owner` to `stand_in`, and the other ids below `stand_in` to themselves: a file with an

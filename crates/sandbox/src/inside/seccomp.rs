@@ -99,9 +99,17 @@ pub(super) type Calls = BTreeMap<i64, Vec<SeccompRule>>;
 pub(super) fn compile(identity: Identity) -> io::Result<BpfProgram> {
     let compile = || {
         let (absent, forbidden) = lists(identity.stand_in.is_some())?;
-        Ok::<_, BackendError>([by_number(&absent), refusing(forbidden)?].concat())
+        Ok::<_, BackendError>([abi_check()?, by_number(&absent), refusing(forbidden)?].concat())
     };
     compile().map_err(io::Error::other)
+}
+
+/// It comes first, since the kernel tries a filter out on the foreign ABI too as it loads it.
+pub(super) fn abi_check() -> Result<BpfProgram, BackendError> {
+    let mut program = refusing(Calls::new())?;
+    // The last instruction would allow the call.
+    program.pop();
+    Ok(program)
 }
 
 pub(super) fn load(program: &BpfProgram) -> io::Result<()> {
@@ -170,9 +178,8 @@ pub(super) fn has_bits(index: u8, bits: u32) -> Result<SeccompCondition, Backend
     argument(index, SeccompCmpOp::MaskedEq(bits.into()), bits)
 }
 
-/// The start of the filter. `seccompiler` has one answer for a whole filter and no comparison for the
-/// call's number, and loading two filters slows a launch. Its own part, which follows,
-/// checks the ABI, so a foreign call is refused here or kills there.
+/// `seccompiler` has one answer for a whole filter and no comparison for the call's number, and loading two filters
+/// slows a launch.
 pub(super) fn by_number(absent: &[c_long]) -> BpfProgram {
     let failing = |errno: i32| libc::SECCOMP_RET_ERRNO | errno.cast_unsigned();
     let unreviewed = [

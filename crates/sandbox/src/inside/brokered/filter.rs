@@ -12,7 +12,7 @@ use seccompiler::{
 
 use super::{metadata, processes};
 use crate::Landlock;
-use crate::inside::seccomp::{Calls, answer_each, argument, by_number, lists};
+use crate::inside::seccomp::{Calls, abi_check, answer_each, argument, by_number, lists};
 
 const SYS_SETXATTRAT: c_long = 463;
 const SYS_REMOVEXATTRAT: c_long = 466;
@@ -137,8 +137,7 @@ fn pieces(landlock: Landlock) -> Result<BpfProgram, BackendError> {
     absent.extend((!landlock.covers_signals()).then_some(libc::SYS_pidfd_send_signal));
     absent.extend((landlock.abi() < 3).then_some(libc::SYS_openat2));
     Ok([
-        // Only the check of the ABI. The kernel tries the filter out on the foreign one too, which this cuts short.
-        Piece::default().answering(failing(libc::EPERM))?,
+        abi_check()?,
         by_number(&absent),
         forbidden(Piece(usual), landlock)?.answering(failing(libc::EPERM))?,
         answer_each(UNSUPPORTED, failing(libc::EOPNOTSUPP)),
