@@ -59,12 +59,22 @@ impl SingleThreaded {
         let mut stack = ManuallyDrop::new(Vec::<u128>::with_capacity(1024));
         let (top, flags) =
             (stack.spare_capacity_mut().as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_NEWUSER);
-        // SAFETY: the child has a stack of its own, takes no lock, and writes nowhere else: neither of its calls can fail
-        // and set `errno`. Its stack and `ends` outlive it.
+        // SAFETY: the child has a stack of its own, takes no lock, and writes nowhere else: it keeps every signal
+        // blocked, and neither of its calls can fail and set `errno`. Its stack and `ends` outlive it.
         let pid = unsafe {
-            libc::clone(wait_for_close, top.cast(), flags | libc::SIGCHLD, ends.as_mut_ptr().cast())
+            let [mut all, mut before] = std::mem::zeroed::<[libc::sigset_t; 2]>();
+            libc::sigfillset(&raw mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
+            let pid = check(libc::clone(
+                wait_for_close,
+                top.cast(),
+                flags | libc::SIGCHLD,
+                ends.as_mut_ptr().cast(),
+            ));
+            libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut());
+            pid
         };
-        let pid = Pid::from_raw(check(pid)?).ok_or(Errno::SRCH)?;
+        let pid = Pid::from_raw(pid?).ok_or(Errno::SRCH)?;
         let outcome = visit(pid);
         drop(release);
         if retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty())).is_ok() {
